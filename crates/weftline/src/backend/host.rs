@@ -1,0 +1,54 @@
+//! The host back end: commands done by the calling thread, on memory that it can address.
+
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Command, Function, Launch, Pitched, Region, Work};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Rust code as a kernel. It catches its own panics.
+///
+/// Calling it is sound only with live, initialised regions that nothing else writes, nor reads where they are written.
+pub(crate) type HostFunction = Arc<dyn Fn(&Launch, &[Region]) -> Result<()> + Send + Sync>;
+
+/// Rust code in the form that [`run`] launches.
+pub(crate) fn function(body: HostFunction) -> Function {
+    Function { limits: Default::default(), parameters: None, native: Box::new(body) }
+}
+
+/// Does a command to its end.
+///
+/// # Safety
+/// Its regions are live, initialised host memory, and nothing that conflicts with them runs meanwhile.
+pub(crate) unsafe fn run(command: &Command) -> Result<()> {
+    let start = |index: usize| command.regions[index].address() as *mut u8;
+    match &command.work {
+        Work::Nothing => {}
+        Work::Launch(launch) => {
+            let body = launch.function.native.downcast_ref::<HostFunction>();
+            body.ok_or_else(|| unsupported("device code"))?(launch, &command.regions)?;
+        }
+        Work::Fill(pattern) => {
+            // SAFETY: the caller gives this command the region to itself.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(start(0), command.regions[0].len) };
+            let (words, tail) = bytes.as_chunks_mut::<4>();
+            words.fill(pattern.bytes);
+            tail.copy_from_slice(&pattern.bytes[..tail.len()]);
+        }
+        // SAFETY: a copy's regions are equally long and do not overlap.
+        Work::Copy(_) => unsafe { ptr::copy_nonoverlapping(start(0), start(1), command.regions[0].len) },
+        Work::CopyPitched(Pitched { extent: [width, rows, slices], from, to }) => {
+            for (slice, row) in (0..*slices).flat_map(|slice| (0..*rows).map(move |row| (slice, row))) {
+                let offset = |pitch: &[usize; 2]| row * pitch[0] + slice * pitch[1];
+                // SAFETY: every row lies inside its region, and no two overlap.
+                unsafe { ptr::copy_nonoverlapping(start(0).add(offset(from)), start(1).add(offset(to)), *width) };
+            }
+        }
+        Work::Native(_) => return Err(unsupported("a native task")),
+    }
+    Ok(())
+}
+
+fn unsupported(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the host cannot run {what}"))
+}
