@@ -1,4 +1,25 @@
 //! The rules that a kernel launch must keep, as pure functions of its sizes and limits.
+//!
+//! Sizes have three dimensions, and unused ones are 1. Nothing here allocates, panics or overflows.
+//!
+//! ```
+//! use weftline_launch::{Limits, Violation, check_sizes, choose_group};
+//!
+//! let limits = Limits::default();
+//! let refused = check_sizes(&limits, [8, 8, 1], Some([16, 16, 1]));
+//! assert_eq!(refused, Err(Violation::GroupDoesNotDivide { dimension: 0, items: 8, group: 16 }));
+//! assert_eq!(choose_group(&limits, [8, 8, 1], true), [8, 8, 1]);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod check;
+mod choose;
+mod violation;
+
+pub use check::{check_local_memory, check_offsets, check_sizes, is_uniform};
+pub use choose::choose_group;
+pub use violation::Violation;
 
 /// What one kernel may be given on one device. The default allows everything but partial groups.
 #[derive(Debug, Clone, PartialEq, Eq)]
