@@ -1,4 +1,27 @@
-//! The OpenCL back end.
+//! The OpenCL back end, for versions 1.2 to 3.x.
+//!
+//! A device keeps its memory in one of two ways. With shared virtual memory (`svm`), an allocation is a pointer and a
+//! range is any offset from it. Without (`buffers`), an allocation is a `cl_mem`, whose use the back end must order
+//! itself. `WEFTLINE_OPENCL_SVM=0` chooses the second way everywhere.
+
+mod api;
+mod buffers;
+mod context;
+mod device;
+mod discovery;
+mod kernel;
+mod lane;
+mod markers;
+mod parameters;
+mod pitched;
+mod program;
+mod svm;
+mod symbols;
+
+#[cfg(test)]
+mod suite;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -6,5 +29,5 @@ use super::Driver;
 
 /// The devices of this machine, or a sentence that says why there are none.
 pub(crate) fn discover() -> Result<Vec<Arc<dyn Driver>>, String> {
-    Err("no driver was looked for".into())
+    discovery::devices(std::env::var_os("WEFTLINE_OPENCL_SVM").is_none_or(|value| value != "0"))
 }

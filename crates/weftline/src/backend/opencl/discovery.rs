@@ -1,0 +1,150 @@
+//! Finding devices and their facts, without making a context.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use opencl_sys::*;
+use weftline_launch::Limits;
+
+use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info};
+use super::context::Family;
+use super::device::{Device, Facts, Memory, OpenClDriver};
+use crate::backend::{Backend, Description, Driver, HostMemory};
+
+/// CUDA's devices are family 0.
+static NEXT_FAMILY: AtomicUsize = AtomicUsize::new(1);
+
+pub(super) fn devices(allow_svm: bool) -> Result<Vec<Arc<dyn Driver>>, String> {
+    let api = Api::get()?;
+    // SAFETY: `list` gives room for as many handles as it says.
+    let platforms = list(|room, handles, count| unsafe { call!(api.clGetPlatformIDs(room, handles, count)) })
+        .map_err(|failure| format!("the OpenCL loader found no driver ({failure})"))?;
+    let mut drivers: Vec<Arc<dyn Driver>> = Vec::new();
+    let mut reasons = vec!["no OpenCL driver has a usable device".to_owned()];
+    for platform in platforms {
+        // SAFETY: as above, and the loader gave this platform.
+        let ids = list(|room, handles, count| unsafe {
+            call!(api.clGetDeviceIDs(platform.0, CL_DEVICE_TYPE_ALL, room, handles, count))
+        });
+        let mut found = Vec::new();
+        for id in ids.unwrap_or_default() {
+            match describe(api, platform, id, allow_svm && api.has_svm()) {
+                Ok(Ok(device)) => found.push(device),
+                Ok(Err(reason)) => reasons.push(reason),
+                Err(failure) => reasons.push(failure.to_string()),
+            }
+        }
+        // Only fine-grained memory may be used by two devices at once, a part each. Coarse-grained allocations and
+        // buffers move between the devices of a context whole, so such a device has a context to itself.
+        let family = |ids| Arc::new(Family::new(NEXT_FAMILY.fetch_add(1, Ordering::Relaxed), platform, ids));
+        let shares = |facts: &Facts| facts.memory == Memory::FineSvm;
+        let shared = family(found.iter().filter(|(_, facts)| shares(facts)).map(|(_, facts)| facts.id).collect());
+        for (mut description, facts) in found {
+            let family = if shares(&facts) { shared.clone() } else { family(vec![facts.id]) };
+            description.family = Some(family.number);
+            drivers.push(Arc::new(OpenClDriver(Arc::new(Device::new(api, description, facts, family)))));
+        }
+    }
+    if drivers.is_empty() { Err(reasons.join("; ")) } else { Ok(drivers) }
+}
+
+fn list(query: impl Fn(u32, *mut Handle, *mut u32) -> Outcome) -> Outcome<Vec<Id>> {
+    let mut count = 0;
+    query(0, null_mut(), &mut count)?;
+    let mut handles = vec![null_mut(); count as usize];
+    if count > 0 {
+        query(count, handles.as_mut_ptr(), null_mut())?;
+    }
+    Ok(handles.into_iter().map(Id).collect())
+}
+
+/// The inner error says why a device that answers cannot be used.
+fn describe(api: &Api, platform: Id, id: Id, allow_svm: bool) -> Outcome<Result<(Description, Facts), String>> {
+    macro_rules! device {
+        ($read:ident, $name:expr) => {
+            // SAFETY: the driver gave this device, and the reader gives as much room as it says.
+            unsafe { info!($read, api.clGetDeviceInfo(id.0, $name)) }
+        };
+    }
+    let text = |name| device!(text, name);
+    let uint = |name| -> Outcome<u32> { device!(value, name) };
+    let ulong = |name| -> Outcome<u64> { device!(value, name) };
+    let sizes = |name| -> Outcome<Vec<usize>> { device!(values, name) };
+    let size = |name| -> Outcome<usize> { device!(value, name) };
+    // SAFETY: as for the device.
+    let platform_text = |name| unsafe { info!(text, api.clGetPlatformInfo(platform.0, name)) };
+
+    let (name, standard) = (text(CL_DEVICE_NAME)?, text(CL_DEVICE_VERSION)?);
+    let version = parse_version(&standard).unwrap_or_default();
+    if version < (1, 2) {
+        return Ok(Err(format!("{name} has {standard}, and 1.2 is needed")));
+    }
+    if uint(CL_DEVICE_AVAILABLE)? == CL_FALSE {
+        return Ok(Err(format!("{name} is not available")));
+    }
+    let is_cpu = ulong(CL_DEVICE_TYPE)? & CL_DEVICE_TYPE_CPU != 0;
+    // Deprecated since 2.0, so a driver may refuse the question.
+    let is_integrated = is_cpu || uint(CL_DEVICE_HOST_UNIFIED_MEMORY).is_ok_and(|unified| unified != CL_FALSE);
+    let svm = if allow_svm && version >= (2, 0) { ulong(CL_DEVICE_SVM_CAPABILITIES).unwrap_or(0) } else { 0 };
+    let memory = if is_integrated && svm & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0 {
+        Memory::FineSvm
+    } else if svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0 {
+        Memory::CoarseSvm
+    } else {
+        Memory::Buffers
+    };
+
+    let mut limits = Limits::default();
+    limits.max_group_items = size(CL_DEVICE_MAX_WORK_GROUP_SIZE)?;
+    let max_group = sizes(CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
+    limits.max_group = std::array::from_fn(|dimension| max_group.get(dimension).copied().unwrap_or(1));
+    limits.max_items = usize::MAX >> usize::BITS.saturating_sub(uint(CL_DEVICE_ADDRESS_BITS)?.max(32));
+    limits.local_bytes = ulong(CL_DEVICE_LOCAL_MEM_SIZE)?;
+
+    let has_il_extension = text(CL_DEVICE_EXTENSIONS)?.split(' ').any(|name| name == "cl_khr_il_program");
+    let takes_il = (version >= (2, 1) || has_il_extension) && text(CL_DEVICE_IL_VERSION).is_ok_and(|il| !il.is_empty());
+    let create_with_il: Option<CreateWithIl> = match api.clCreateProgramWithIL {
+        _ if !takes_il => None,
+        Some(core) if version >= (2, 1) => Some(core),
+        // SAFETY: the extension gives this function the core one's signature.
+        _ => unsafe { api.clGetExtensionFunctionAddressForPlatform(platform.0, c"clCreateProgramWithILKHR".as_ptr()) },
+    };
+
+    let (platform_name, driver) = (platform_text(CL_PLATFORM_NAME)?, text(CL_DRIVER_VERSION)?);
+    let facts = Facts {
+        id,
+        memory,
+        limits,
+        create_with_il,
+        sub_buffer_alignment: (uint(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1),
+        max_parameter_bytes: size(CL_DEVICE_MAX_PARAMETER_SIZE)?,
+        compiler: [&*platform_name, &platform_text(CL_PLATFORM_VERSION)?, &name, &standard, &driver].join("\n"),
+    };
+    let description = Description {
+        backend: Backend::OpenCl,
+        name,
+        platform: platform_name,
+        version: format!("OpenCL {}.{}, driver {driver}", version.0, version.1),
+        is_cpu,
+        speed: u64::from(uint(CL_DEVICE_MAX_COMPUTE_UNITS)?) * u64::from(uint(CL_DEVICE_MAX_CLOCK_FREQUENCY)?),
+        memory_bytes: ulong(CL_DEVICE_GLOBAL_MEM_SIZE)?,
+        max_allocation: ulong(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+        compute_lanes: if is_cpu { 1 } else { 4 },
+        lane_depth: if is_cpu { 1 << 20 } else { 512 },
+        batches: !is_cpu,
+        family: None,
+        host_memory: match memory {
+            Memory::FineSvm => HostMemory::Shared,
+            _ if is_integrated => HostMemory::Plain,
+            _ => HostMemory::OwnPinned,
+        },
+    };
+    Ok(Ok((description, facts)))
+}
+
+/// Reads `OpenCL <major>.<minor> <anything>`.
+fn parse_version(text: &str) -> Option<(u32, u32)> {
+    let (major, minor) = text.strip_prefix("OpenCL ")?.split(' ').next()?.split_once('.')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}

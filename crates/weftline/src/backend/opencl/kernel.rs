@@ -1,0 +1,140 @@
+//! Setting a kernel's arguments and launching it.
+
+use std::ptr::null;
+
+use opencl_sys::*;
+use parking_lot::Mutex;
+
+use super::api::{Api, Failure, Handle, Object, Outcome, call};
+use crate::backend::{Argument, Arguments, Geometry};
+
+/// What a [`Function`](crate::backend::Function) of this back end holds.
+pub(super) struct Kernel {
+    /// Arguments belong to the kernel object, so setting them and launching is one step under this lock.
+    set: Mutex<SetArguments>,
+    object: Object,
+}
+
+/// What the kernel object already holds, so that a launch sets only what differs.
+struct SetArguments {
+    slots: Vec<Slot>,
+    /// A driver may have looked an address up when it was set, so one from before a free must be set again.
+    epoch: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Slot {
+    /// Equal to nothing that a launch could ask for.
+    Unknown,
+    Address(usize),
+    Local(u32),
+    Value(u8, [u8; 16]),
+}
+
+/// What a kernel is given for a range.
+#[derive(Clone, Copy)]
+pub(super) enum Pointer {
+    Svm(usize),
+    /// Null for an empty range.
+    Buffer(Handle),
+}
+
+impl Kernel {
+    pub fn new(object: Object, parameters: usize) -> Self {
+        Self { set: Mutex::new(SetArguments { slots: vec![Slot::Unknown; parameters], epoch: 0 }), object }
+    }
+
+    /// # Safety
+    /// The queue is of the kernel's device, the pointers stay valid until the launch is done, and `event` is null or
+    /// can be written.
+    #[expect(clippy::too_many_arguments, reason = "they are a launch's")]
+    pub unsafe fn launch(
+        &self,
+        api: &Api,
+        queue: Handle,
+        epoch: u64,
+        geometry: &Geometry,
+        arguments: &Arguments,
+        mut pointers: impl Iterator<Item = Pointer>,
+        event: *mut Handle,
+    ) -> Outcome {
+        let mismatch = Failure { call: "clSetKernelArg", status: CL_INVALID_KERNEL_ARGS };
+        let kernel = self.object.raw();
+        let mut set = self.set.lock();
+        if std::mem::replace(&mut set.epoch, epoch) != epoch {
+            set.slots.fill(Slot::Unknown);
+        }
+        let mut values = &arguments.values[..];
+        let mut slots = (0u32..).zip(&mut set.slots);
+        for argument in arguments.list.iter().filter(|argument| !matches!(argument, Argument::Count(_))) {
+            let (index, slot) = slots.next().ok_or(mismatch)?;
+            // SAFETY: the lock is held, and each value is as long as the size given with it.
+            unsafe {
+                match *argument {
+                    Argument::Range => match pointers.next().ok_or(mismatch)? {
+                        Pointer::Svm(address) => slot.change(Slot::Address(address), || {
+                            call!(api.clSetKernelArgSVMPointer(kernel, index, address))
+                        }),
+                        Pointer::Buffer(buffer) => slot.change(Slot::Unknown, || {
+                            call!(api.clSetKernelArg(kernel, index, size_of::<Handle>(), (&raw const buffer).cast()))
+                        }),
+                    },
+                    Argument::Value(size) => {
+                        let value = values.split_off(..size as usize).ok_or(mismatch)?;
+                        slot.change(Slot::of_value(value), || set_value(api, kernel, index, value))
+                    }
+                    // OpenCL refuses a size of 0.
+                    Argument::Local(bytes) => slot.change(Slot::Local(bytes), || {
+                        call!(api.clSetKernelArg(kernel, index, bytes.max(1) as usize, null()))
+                    }),
+                    Argument::Count(_) => Ok(()),
+                }?;
+            }
+        }
+        // Otherwise an earlier launch's argument would stand in for a missing one.
+        if slots.next().is_some() {
+            return Err(mismatch);
+        }
+        let group = geometry.group.map(|group| group.map(|size| size as usize));
+        let group = group.as_ref().map_or(null(), |group| group.as_ptr());
+        let (dimensions, items) = (u32::from(geometry.dimensions), geometry.items.as_ptr());
+        // SAFETY: the caller's promise; every argument is set, and the lock is still held.
+        unsafe { call!(api.clEnqueueNDRangeKernel(queue, kernel, dimensions, null(), items, group, 0, null(), event)) }
+    }
+}
+
+impl Slot {
+    fn of_value(value: &[u8]) -> Self {
+        let mut bytes = [0; 16];
+        let Some(start) = bytes.get_mut(..value.len()) else { return Self::Unknown };
+        start.copy_from_slice(value);
+        Self::Value(value.len() as u8, bytes)
+    }
+
+    #[inline]
+    fn change(&mut self, wanted: Self, set: impl FnOnce() -> Outcome) -> Outcome {
+        if *self != wanted || wanted == Self::Unknown {
+            *self = Self::Unknown;
+            set()?;
+            *self = wanted;
+        }
+        Ok(())
+    }
+}
+
+/// A C caller would point at a variable of the parameter's type, so a driver may read it with aligned loads.
+///
+/// # Safety
+/// No other thread uses the kernel.
+unsafe fn set_value(api: &Api, kernel: Handle, index: u32, value: &[u8]) -> Outcome {
+    /// The largest built-in type, `long16`.
+    #[repr(align(128))]
+    struct Aligned([u8; 128]);
+    let mut aligned = Aligned([0; 128]);
+    let value = aligned.0.get_mut(..value.len()).map_or(value, |copy| {
+        copy.copy_from_slice(value);
+        copy
+    });
+    // SAFETY: the caller's promise; the driver copies the value before it returns.
+    unsafe { call!(api.clSetKernelArg(kernel, index, value.len(), value.as_ptr().cast())) }
+}

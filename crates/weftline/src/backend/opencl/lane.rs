@@ -1,0 +1,330 @@
+//! An in-order command queue as a [`Lane`].
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+use std::time::Instant;
+
+use opencl_sys::CL_FALSE;
+use smallvec::SmallVec;
+
+use super::api::{Api, Handle, Object, Outcome, call};
+use super::buffers::{self, View};
+use super::context::Context;
+use super::device::{Device, Memory};
+use super::kernel::{Kernel, Pointer};
+use super::markers::{Markers, Timing};
+use super::{pitched, svm};
+use crate::backend::{
+    Command, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane, Pattern, Pitched, Region, Route,
+    Work,
+};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) struct OpenClLane {
+    /// First, so that it is dropped before the queue.
+    locals: Vec<Box<dyn Any + Send>>,
+    queue: Arc<Object>,
+    context: Arc<Context>,
+    device: Arc<Device>,
+    api: &'static Api,
+    uses_svm: bool,
+    is_flushed: bool,
+}
+
+// Every unsafe method here has the contract of `Lane::enqueue`. Each `event` is null, or receives the event that ends
+// the command.
+impl OpenClLane {
+    pub fn new(device: Arc<Device>, timed: bool) -> Result<Self> {
+        let (api, context) = (device.api, device.session()?.context.clone());
+        let queue = context.new_queue(api, device.facts.id, timed).map_err(|failure| device.error(failure))?;
+        let uses_svm = device.facts.memory != Memory::Buffers;
+        Ok(Self { locals: Vec::new(), queue: Arc::new(queue), context, device, api, uses_svm, is_flushed: true })
+    }
+
+    #[inline]
+    fn checked<T>(&self, outcome: Outcome<T>) -> Result<T> {
+        outcome.map_err(|failure| self.device.error(failure))
+    }
+
+    /// Sends commands with one marker for them all, and with no event that the marker does not need.
+    unsafe fn send_marked(&mut self, commands: &[Command], mark: Mark) -> Result<Marker> {
+        let nothing;
+        let (last, mut earlier) = match commands.split_last() {
+            Some(split) => split,
+            None => {
+                nothing = Command::default();
+                (&nothing, commands)
+            }
+        };
+        let queued = (mark == Mark::Timed).then(Instant::now);
+        let mut first = None;
+        // SAFETY: the caller's promise covers each command.
+        let last = unsafe {
+            if queued.is_some() {
+                if !self.is_one_step(earlier.first().unwrap_or(last)) {
+                    first = self.send(&Command::default(), true)?;
+                } else if let Some(command) = earlier.split_off_first() {
+                    first = self.send(command, true)?;
+                }
+            }
+            for command in earlier {
+                self.send(command, false)?;
+            }
+            self.send(last, true)?
+        };
+        let last = last.ok_or_else(|| Error::new(ErrorKind::Driver, "the driver gave no event for a command"))?;
+        Ok(match queued {
+            Some(queued) => self.device.markers.timed(Timing { queued, first, last }),
+            None => Markers::plain(last),
+        })
+    }
+
+    /// Whether the event that ends a command also knows when it started.
+    fn is_one_step(&self, command: &Command) -> bool {
+        let is_aligned = |region: &Region| region.offset.is_multiple_of(self.device.facts.sub_buffer_alignment);
+        match command.work {
+            Work::Native(_) => false,
+            Work::Launch(_) => self.uses_svm || command.regions.iter().all(is_aligned),
+            _ => true,
+        }
+    }
+
+    unsafe fn send(&mut self, command: &Command, wants_event: bool) -> Result<Option<Object>> {
+        self.is_flushed = false;
+        let (api, mut event) = (self.api, null_mut());
+        // SAFETY: the driver gave this reference.
+        let owned = |event: Handle| (!event.is_null()).then(|| unsafe { Object::new(event, api.clReleaseEvent) });
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.uses_svm {
+                self.issue(command, if wants_event { &raw mut event } else { null_mut() })?;
+                return Ok(owned(event));
+            }
+            let device = self.device.clone();
+            let _order = device.buffer_order.lock();
+            self.checked(buffers::order(api, &self.queue, command))?;
+            let issued = self.issue(command, &mut event);
+            if issued.is_err() {
+                // Part of it may have been sent. If this fails too, the first error says more.
+                let _ = self.mark(&mut event);
+            }
+            let event = owned(event);
+            if let Some(event) = &event {
+                buffers::note(api, &self.queue, command, event);
+            }
+            issued.map(|()| event)
+        }
+    }
+
+    unsafe fn issue(&mut self, command: &Command, event: *mut Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (&command.work, &command.regions[..]) {
+                (Work::Launch(launch), regions) if self.uses_svm => {
+                    let pointers = regions.iter().map(|region| match region.len {
+                        0 => Pointer::Buffer(null_mut()),
+                        _ => Pointer::Svm(region.address()),
+                    });
+                    self.launch(launch, pointers, event)
+                }
+                (Work::Launch(launch), regions) => self.launch_on_buffers(launch, regions, event),
+                (Work::Nothing, _) => self.mark(event),
+                (Work::Fill(pattern), [to]) => self.checked(self.fill(pattern, to, event)),
+                (Work::Copy(route), [from, to]) => self.checked(self.copy(*route, from, to, event)),
+                (Work::CopyPitched(shape), [from, to]) => self.copy_pitched(shape, [from, to], event),
+                (Work::Native(body), regions) => {
+                    body(&mut NativeTask { lane: self, regions })?;
+                    self.mark(event).map_err(too_late_to_retry)
+                }
+                _ => Err(Error::new(ErrorKind::InvalidArgument, "a command has the wrong number of regions")),
+            }
+        }
+    }
+
+    unsafe fn mark(&self, event: *mut Handle) -> Result<()> {
+        let api = self.api;
+        if event.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the queue is live.
+        self.checked(unsafe { call!(api.clEnqueueMarkerWithWaitList(self.queue.raw(), 0, null(), event)) })
+    }
+
+    unsafe fn launch(
+        &self,
+        launch: &Launch,
+        pointers: impl Iterator<Item = Pointer>,
+        event: *mut Handle,
+    ) -> Result<()> {
+        let Launch { function, geometry, arguments } = launch;
+        let (kernel, queue, epoch) = (kernel_of(function)?, self.queue.raw(), self.context.svm.epoch());
+        // SAFETY: the caller's promise.
+        self.checked(unsafe { kernel.launch(self.api, queue, epoch, geometry, arguments, pointers, event) })
+    }
+
+    unsafe fn launch_on_buffers(&self, launch: &Launch, regions: &[Region], event: *mut Handle) -> Result<()> {
+        let queue = self.queue.raw();
+        // SAFETY: the caller's promise. The driver keeps each view until the commands that use it are done.
+        unsafe {
+            let views = regions.iter().map(|region| View::of(&self.device, &self.context, queue, region, regions));
+            let views: SmallVec<[View; 8]> = self.checked(views.collect())?;
+            let pointers = views.iter().map(|view| Pointer::Buffer(view.raw()));
+            let mut bounced =
+                views.iter().zip(regions).filter(|(view, region)| view.needs_copying_back(region)).peekable();
+            if bounced.peek().is_none() {
+                return self.launch(launch, pointers, event);
+            }
+            self.launch(launch, pointers, null_mut())?;
+            let copied = bounced.try_for_each(|(view, region)| view.copy_back(self.api, queue, region));
+            self.checked(copied).and_then(|()| self.mark(event)).map_err(too_late_to_retry)
+        }
+    }
+
+    unsafe fn fill(&self, pattern: &Pattern, to: &Region, event: *mut Handle) -> Outcome {
+        let (api, queue, Region { offset, len, .. }) = (self.api, self.queue.raw(), *to);
+        // Drivers fill one pattern at a time, so the widest that fits is the fastest.
+        let width = if (offset | len).is_multiple_of(4) { 4 } else { usize::from(pattern.width) };
+        let word = u32::from_ne_bytes(pattern.bytes);
+        let bytes = (&raw const word).cast();
+        // SAFETY: the caller's promise; the driver copies the pattern before it returns.
+        unsafe {
+            if self.uses_svm {
+                call!(api.clEnqueueSVMMemFill(queue, to.address(), bytes, width, len, 0, null(), event))
+            } else {
+                call!(api.clEnqueueFillBuffer(queue, buffers::handle(to), bytes, width, offset, len, 0, null(), event))
+            }
+        }
+    }
+
+    unsafe fn copy(&self, route: Route, from: &Region, to: &Region, event: *mut Handle) -> Outcome {
+        let (api, queue, len) = (self.api, self.queue.raw(), from.len);
+        // SAFETY: the caller's promise; the route says which region is host memory and which a buffer.
+        unsafe {
+            match route {
+                _ if self.uses_svm => {
+                    call!(api.clEnqueueSVMMemcpy(queue, CL_FALSE, to.address(), from.address(), len, 0, null(), event))
+                }
+                Route::Up => {
+                    let (buffer, host) = (buffers::handle(to), from.address());
+                    call!(api.clEnqueueWriteBuffer(queue, buffer, CL_FALSE, to.offset, len, host, 0, null(), event))
+                }
+                Route::Down => {
+                    let (buffer, host) = (buffers::handle(from), to.address());
+                    call!(api.clEnqueueReadBuffer(queue, buffer, CL_FALSE, from.offset, len, host, 0, null(), event))
+                }
+                Route::Within | Route::Peer => {
+                    let (source, target) = (buffers::handle(from), buffers::handle(to));
+                    call!(api.clEnqueueCopyBuffer(queue, source, target, from.offset, to.offset, len, 0, null(), event))
+                }
+            }
+        }
+    }
+
+    unsafe fn copy_pitched(&self, shape: &Pitched, regions: [&Region; 2], event: *mut Handle) -> Result<()> {
+        let function = pitched::function(&self.device)?;
+        let (geometry, arguments) = pitched::launch(function, shape, regions.map(|region| region.offset));
+        let (kernel, queue, epoch) = (kernel_of(function)?, self.queue.raw(), self.context.svm.epoch());
+        // SAFETY: the caller's promise; the kernel touches only the bytes that are copied.
+        self.checked(unsafe {
+            let pointers = regions.into_iter().map(|region| match self.uses_svm {
+                true => Pointer::Svm(region.allocation.0),
+                false => Pointer::Buffer(buffers::handle(region)),
+            });
+            kernel.launch(self.api, queue, epoch, &geometry, &arguments, pointers, event)
+        })
+    }
+}
+
+fn kernel_of(function: &Function) -> Result<&Kernel> {
+    function.native.downcast_ref().ok_or_else(|| Error::new(ErrorKind::Unsupported, "this is not an OpenCL kernel"))
+}
+
+/// `OutOfMemory` would have the caller send again what has already been sent.
+#[cold]
+fn too_late_to_retry(error: Error) -> Error {
+    if error.kind() == ErrorKind::OutOfMemory { Error::new(ErrorKind::Driver, error.to_string()) } else { error }
+}
+
+impl Lane for OpenClLane {
+    fn wait_for(&mut self, marker: Marker) -> Result<()> {
+        let (api, event) = (self.api, self.device.markers.event(marker));
+        self.is_flushed = false;
+        // SAFETY: a marker holds a reference to its event, and the driver takes its own.
+        self.checked(unsafe { call!(api.clEnqueueBarrierWithWaitList(self.queue.raw(), 1, &event, null_mut())) })
+    }
+
+    unsafe fn enqueue(&mut self, command: &Command, mark: Option<Mark>) -> Result<Option<Marker>> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match mark {
+                Some(mark) => self.send_marked(std::slice::from_ref(command), mark).map(Some),
+                None => self.send(command, false).map(|_| None),
+            }
+        }
+    }
+
+    unsafe fn enqueue_batch(&mut self, launches: &[Command], mark: Mark) -> Result<Option<Marker>> {
+        // Without SVM each launch needs an event anyway. And a launch whose arguments the driver has not described may
+        // be refused, which must fail that launch alone.
+        let is_checked = |command: &Command| match &command.work {
+            Work::Launch(launch) => launch.function.parameters.is_some(),
+            _ => false,
+        };
+        if !self.uses_svm || !launches.iter().all(is_checked) {
+            return Ok(None);
+        }
+        // SAFETY: the caller's promise.
+        let marker = unsafe { self.send_marked(launches, mark) };
+        marker.map(Some).map_err(|error| Error::new(ErrorKind::DeviceLost, error.to_string()))
+    }
+
+    unsafe fn enqueue_graph(&mut self, graph: GraphView<'_>, _: &mut NativeGraph, mark: Mark) -> Result<Marker> {
+        // SAFETY: the caller's promise.
+        unsafe { self.send_marked(graph.commands, mark) }.map_err(too_late_to_retry)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let api = self.api;
+        if !self.is_flushed {
+            // SAFETY: the queue is live.
+            self.checked(unsafe { call!(api.clFlush(self.queue.raw())) })?;
+            self.is_flushed = true;
+        }
+        Ok(())
+    }
+}
+
+struct NativeTask<'a> {
+    lane: &'a mut OpenClLane,
+    regions: &'a [Region],
+}
+
+impl NativeLane for NativeTask<'_> {
+    fn queue(&self) -> *mut c_void {
+        self.lane.queue.raw()
+    }
+
+    fn address(&self, index: usize) -> Option<u64> {
+        self.regions.get(index).filter(|_| self.lane.uses_svm).map(|region| region.address() as u64)
+    }
+
+    fn opencl_buffer(&mut self, index: usize) -> Result<(*mut c_void, usize)> {
+        let (lane, count) = (&*self.lane, self.regions.len());
+        let Some(region) = self.regions.get(index) else {
+            return Err(Error::new(ErrorKind::InvalidArgument, format!("no range {index}: the task has {count}")));
+        };
+        let buffer = match region.len {
+            0 => null_mut(),
+            _ if lane.uses_svm => lane.checked(svm::alias(lane.api, &lane.context, region.allocation))?,
+            // SAFETY: the region is allocated for as long as its command is being sent.
+            _ => unsafe { buffers::handle(region) },
+        };
+        Ok((buffer, region.offset))
+    }
+
+    fn locals(&mut self) -> &mut Vec<Box<dyn Any + Send>> {
+        &mut self.lane.locals
+    }
+}

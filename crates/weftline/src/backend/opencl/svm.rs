@@ -1,0 +1,93 @@
+//! Memory as shared virtual memory: an allocation is its address.
+
+use std::collections::HashMap;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use opencl_sys::*;
+use parking_lot::Mutex;
+
+use super::api::{Api, Failure, Handle, Object, Outcome, call, create};
+use super::context::Context;
+use super::device::{ALIGNMENT, Device, Memory, Session};
+use crate::backend::Allocation;
+
+/// The live allocations of a context.
+#[derive(Default)]
+pub(super) struct Allocations {
+    live: Mutex<HashMap<usize, Entry>>,
+    frees: AtomicU64,
+}
+
+struct Entry {
+    bytes: usize,
+    alias: Option<Object>,
+}
+
+impl Allocations {
+    /// While this stays the same, an address keeps its meaning.
+    pub fn epoch(&self) -> u64 {
+        self.frees.load(Ordering::Acquire)
+    }
+}
+
+pub(super) fn allocate(device: &Device, context: &Context, bytes: usize) -> Outcome<*mut u8> {
+    let grain = if device.facts.memory == Memory::FineSvm { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
+    // SAFETY: the context is live, and the driver checks the rest.
+    let memory = unsafe { device.api.clSVMAlloc(context.raw(), CL_MEM_READ_WRITE | grain, bytes, ALIGNMENT as u32) };
+    if memory.is_null() {
+        return Err(Failure { call: "clSVMAlloc", status: CL_MEM_OBJECT_ALLOCATION_FAILURE });
+    }
+    context.svm.live.lock().insert(memory as usize, Entry { bytes, alias: None });
+    Ok(memory)
+}
+
+pub(super) fn allocate_on_device(device: &Device, session: &Session, bytes: usize) -> Outcome<Allocation> {
+    let (api, queue) = (device.api, session.queue.raw());
+    let memory = allocate(device, &session.context, bytes)?;
+    let (address, zero) = (memory as usize, 0u8);
+    // SAFETY: the memory is new and `bytes` long, the host writes it only if it is fine-grained, and each command ends
+    // before this does.
+    unsafe {
+        match (device.description.is_cpu, device.facts.memory) {
+            // This is the process's own heap, and a discarded range can be read before it is written.
+            (true, Memory::FineSvm) => {
+                memory.write_bytes(0, bytes);
+                Ok(())
+            }
+            (true, _) => call!(api.clEnqueueSVMMemFill(queue, address, &zero, 1, bytes, 0, null(), null_mut()))
+                .and_then(|()| call!(api.clFinish(queue))),
+            // A driver may find the memory only on first use, when it is too late to evict.
+            (false, _) => {
+                let from = &raw const zero as usize;
+                call!(api.clEnqueueSVMMemcpy(queue, CL_TRUE, address, from, 1, 0, null(), null_mut()))
+            }
+        }
+        .inspect_err(|_| free(api, &session.context, address))?;
+    }
+    Ok(Allocation(address))
+}
+
+/// # Safety
+/// `allocate` gave this address for this context, and nothing uses the memory.
+pub(super) unsafe fn free(api: &Api, context: &Context, address: usize) {
+    // The alias must go before the memory under it.
+    let entry = context.svm.live.lock().remove(&address);
+    drop(entry);
+    context.svm.frees.fetch_add(1, Ordering::Release);
+    // SAFETY: the caller's promise.
+    unsafe { api.clSVMFree(context.raw(), address) };
+}
+
+/// A buffer whose storage is the whole allocation, for libraries that take no pointers. It lasts until `free`.
+pub(super) fn alias(api: &Api, context: &Context, allocation: Allocation) -> Outcome<Handle> {
+    let mut live = context.svm.live.lock();
+    let entry = live.get_mut(&allocation.0).ok_or(Failure { call: "clCreateBuffer", status: CL_INVALID_HOST_PTR })?;
+    if let Some(alias) = &entry.alias {
+        return Ok(alias.raw());
+    }
+    let (flags, memory) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, allocation.0 as Handle);
+    // SAFETY: given the start and size of an SVM allocation, the driver uses that very memory.
+    let alias = unsafe { create!(api.clCreateBuffer(context.raw(), flags, entry.bytes, memory), clReleaseMemObject) }?;
+    Ok(entry.alias.insert(alias).raw())
+}

@@ -1,0 +1,116 @@
+//! The shared suite with and without SVM, and what only OpenCL has.
+
+use std::ptr::{null, null_mut};
+use std::sync::{Arc, LazyLock};
+
+use super::api::Api;
+use super::discovery;
+use super::suite::{self, Rig, command, launch, part, suite};
+use crate::backend::cache::DiskCache;
+use crate::backend::{Code, Driver, ParameterKind, Route, Source, Work};
+use crate::error::ErrorKind;
+
+pub(super) fn devices() -> Vec<Arc<dyn Driver>> {
+    static DEVICES: LazyLock<Vec<Arc<dyn Driver>>> =
+        LazyLock::new(|| [true, false].into_iter().flat_map(|svm| discovery::devices(svm).unwrap()).collect());
+    DEVICES.clone()
+}
+
+suite!(devices());
+
+#[test]
+fn parameters_and_limits_are_described() {
+    use ParameterKind::*;
+    let text = "__attribute__((reqd_work_group_size(4, 2, 1)))
+        kernel void described(global float4* a, global const unsigned int* b, constant int* c, local int* d, short3 e) {
+            local volatile int own[64];
+            own[*b] = *c;
+            barrier(CLK_LOCAL_MEM_FENCE);
+            a->x = own[e.x] + *d;
+        }";
+    for driver in devices() {
+        let function = Rig::new(driver).build("described", text);
+        let parameters = function.parameters.as_ref().unwrap().iter();
+        let found: Vec<_> =
+            parameters.map(|p| (p.name.as_deref().unwrap(), p.type_name.as_deref().unwrap(), p.kind, p.size)).collect();
+        let expected = [
+            ("a", "float4*", Range, None),
+            ("b", "uint*", ConstRange, None),
+            ("c", "int*", ConstRange, None),
+            ("d", "int*", Local, None),
+            ("e", "short3", Value, Some(8)),
+        ];
+        assert_eq!(found, expected);
+        assert_eq!(function.limits.required_group, Some([4, 2, 1]));
+        assert!((256..512).contains(&function.limits.static_local_bytes), "{:?}", function.limits);
+    }
+}
+
+#[test]
+fn a_native_call_reaches_its_range_through_a_buffer() {
+    let fill = Work::Native(Arc::new(|lane| {
+        let ((buffer, offset), api) = (lane.opencl_buffer(0)?, Api::get().unwrap());
+        // SAFETY: the range is 8 bytes long, and the driver copies the pattern.
+        let status = unsafe { api.clEnqueueFillBuffer(lane.queue(), buffer, &1, 1, offset, 8, 0, null(), null_mut()) };
+        assert_eq!(status, 0);
+        Ok(())
+    }));
+    for driver in devices() {
+        let rig = &mut Rig::new(driver);
+        let (twice, x) =
+            (rig.build("twice", "kernel void twice(global uint* x) { x[INDEX] *= 2; }"), rig.upload(&[3u32; 4]));
+        for _ in 0..2 {
+            rig.send(&command(fill.clone(), &[part(x, 4, 8)]));
+            rig.send(&launch(&twice, &[x], &[]));
+        }
+        assert_eq!(rig.download::<u32>(x), [12, 0x0202_0202, 0x0202_0202, 12]);
+    }
+}
+
+#[test]
+fn devices_of_a_family_copy_from_each_other() {
+    for from in devices() {
+        for to in devices().into_iter().filter(|to| to.description().family == from.description().family) {
+            let (mut from, mut to) = (Rig::new(from.clone()), Rig::new(to));
+            let (source, target) = (from.upload(&[1u8, 2, 3]), to.upload(&[0u8; 3]));
+            to.send(&command(Work::Copy(Route::Peer), &[part(source, 1, 2), part(target, 0, 2)]));
+            assert_eq!(to.download::<u8>(target), [2, 3, 0]);
+        }
+    }
+}
+
+/// `kernel void put(global uint* x) { *x = 7; }`, for 64-bit addresses.
+const PUT: &[&[u32]] = &[
+    &[0x0723_0203, 0x0001_0000, 0, 9, 0],
+    &[2 << 16 | 17, 4],                                   // Capability Addresses
+    &[2 << 16 | 17, 6],                                   // Capability Kernel
+    &[3 << 16 | 14, 2, 2],                                // MemoryModel Physical64 OpenCL
+    &[4 << 16 | 15, 6, 6, u32::from_le_bytes(*b"put\0")], // EntryPoint Kernel %6
+    &[2 << 16 | 19, 1],                                   // %1 = TypeVoid
+    &[4 << 16 | 21, 2, 32, 0],                            // %2 = TypeInt 32
+    &[4 << 16 | 32, 3, 5, 2],                             // %3 = TypePointer CrossWorkgroup %2
+    &[4 << 16 | 33, 4, 1, 3],                             // %4 = TypeFunction %1 %3
+    &[4 << 16 | 43, 2, 5, 7],                             // %5 = Constant %2 7
+    &[5 << 16 | 54, 1, 6, 0, 4],                          // %6 = Function %4
+    &[3 << 16 | 55, 3, 7],                                // %7 = FunctionParameter %3
+    &[2 << 16 | 248, 8],                                  // %8 = Label
+    &[3 << 16 | 62, 7, 5],                                // Store %7 %5
+    &[1 << 16 | 253, 1 << 16 | 56],                       // Return, FunctionEnd
+];
+
+#[test]
+fn spirv_runs_or_is_unsupported() {
+    let source = |bytes: &[u8]| Source { name: "put".into(), code: Code::SpirV(bytes.into()), options: [].into() };
+    for driver in devices() {
+        let rig = &mut Rig::new(driver);
+        let garbage = rig.driver.build(&source(b"not a module"), &DiskCache::default()).err().unwrap();
+        match rig.driver.build(&source(bytemuck::cast_slice(&PUT.concat())), &DiskCache::default()) {
+            Ok(put) => {
+                let x = rig.upload(&[0u32]);
+                rig.send(&launch(&Arc::new(put), &[x], &[]));
+                assert_eq!((rig.download::<u32>(x)[0], garbage.kind()), (7, ErrorKind::Build));
+            }
+            Err(error) => assert_eq!([error.kind(), garbage.kind()], [ErrorKind::Unsupported; 2], "{error}"),
+        }
+    }
+}
