@@ -3,9 +3,11 @@
 use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::Pod;
 use opencl_sys::*;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::symbols::{self, from_c, symbols};
 use crate::error::{Error, ErrorKind, Result};
@@ -23,9 +25,23 @@ type Out = *mut c_void;
 /// NVIDIA's code for a kernel that touched memory that is not its own.
 pub(super) const NVIDIA_FAULT: Status = -9999;
 
+static ONE_CALL_AT_A_TIME: AtomicBool = AtomicBool::new(false);
+
+/// For a driver that is not thread-safe, though the specification says that it must be.
+pub(super) fn make_one_call_at_a_time() {
+    ONE_CALL_AT_A_TIME.store(true, Ordering::Relaxed);
+}
+
+#[inline]
+fn take_turn() -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    ONE_CALL_AT_A_TIME.load(Ordering::Relaxed).then(|| TURN.lock())
+}
+
 symbols! {
     /// The ICD loader. OpenCL 1.2 is required.
     struct Api;
+    around take_turn();
     required {
         fn clGetPlatformIDs(room: u32, platforms: *mut Handle, count: *mut u32) -> Status;
         fn clGetPlatformInfo(platform: Handle, name: u32, room: usize, value: Out, size: *mut usize) -> Status;
@@ -262,6 +278,7 @@ impl Object {
 
 impl Drop for Object {
     fn drop(&mut self) {
+        let _turn = take_turn();
         // SAFETY: this owns one reference.
         unsafe { (self.release)(self.handle) };
     }

@@ -36,6 +36,8 @@ pub(super) struct Facts {
     pub create_with_il: Option<CreateWithIl>,
     pub sub_buffer_alignment: usize,
     pub max_parameter_bytes: usize,
+    /// Whether the driver is a checker, which logs each call that it refuses as a fault of the program.
+    pub reports_refusals: bool,
     /// Everything that a binary depends on, beside its source and options.
     pub compiler: String,
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use opencl_sys::*;
 use weftline_launch::Limits;
 
-use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info};
+use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info, make_one_call_at_a_time};
 use super::context::Family;
 use super::device::{Device, Facts, Memory, OpenClDriver};
 use crate::backend::{Backend, Description, Driver, HostMemory};
@@ -112,7 +112,13 @@ fn describe(api: &Api, platform: Id, id: Id, allow_svm: bool) -> Outcome<Result<
     };
 
     let (platform_name, driver) = (platform_text(CL_PLATFORM_NAME)?, text(CL_DRIVER_VERSION)?);
+    let is_oclgrind = platform_name == "Oclgrind";
+    if is_oclgrind {
+        // It runs kernels on the thread that flushes or waits, and aborts if two threads do.
+        make_one_call_at_a_time();
+    }
     let facts = Facts {
+        reports_refusals: is_oclgrind,
         id,
         memory,
         limits,

@@ -66,8 +66,7 @@ fn built_in_size(type_name: &str) -> Option<usize> {
 
 /// OpenCL cannot be asked for the size of a struct, but a driver that checks sizes accepts exactly one.
 fn probe_size(device: &Device, kernel: &Object, index: u32) -> Option<usize> {
-    // Oclgrind would report each refusal as a fault of the program.
-    if device.description.platform == "Oclgrind" {
+    if device.facts.reports_refusals {
         return None;
     }
     let largest = device.facts.max_parameter_bytes.min(1 << 15);

@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind};
 
 /// Declares the suite as tests, each run on every device that `$devices` gives.
 macro_rules! suite {
-    ($(#[$attribute:meta])* $devices:expr) => {
+    ($(#[$attribute:meta])* on $devices:expr) => {
         suite!(@each [$(#[$attribute])*] $devices;
             copies_and_fills_touch_exactly_their_bytes
             a_kernel_sees_each_range_from_index_zero

@@ -9,10 +9,12 @@ use crate::error::{Error, ErrorKind, Result};
 /// Declares a struct with one unsafe method for each C function, and `load`, which fills it from a library.
 ///
 /// A library that lacks a `required` function is refused. An `optional` one that it lacks returns the value given.
+/// The value of `around` is held during each call.
 macro_rules! symbols {
     (
         $(#[$meta:meta])*
         struct $table:ident;
+        around $guard:expr;
         required { $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty;)* }
         optional { $(fn $maybe:ident($($input:ident: $input_type:ty),* $(,)?) -> $output:ty = $absent:expr;)* }
     ) => {
@@ -38,12 +40,14 @@ macro_rules! symbols {
 
             $(#[inline]
             pub unsafe fn $name(&self, $($argument: $type),*) -> $result {
+                let _guard = $guard;
                 // SAFETY: the caller keeps the C function's contract.
                 unsafe { (self.$name)($($argument),*) }
             })*
 
             $(#[inline]
             pub unsafe fn $maybe(&self, $($input: $input_type),*) -> $output {
+                let _guard = $guard;
                 // SAFETY: the caller keeps the C function's contract.
                 self.$maybe.map_or($absent, |function| unsafe { function($($input),*) })
             })*

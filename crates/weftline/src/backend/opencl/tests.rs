@@ -16,7 +16,7 @@ pub(super) fn devices() -> Vec<Arc<dyn Driver>> {
     DEVICES.clone()
 }
 
-suite!(devices());
+suite!(on devices());
 
 #[test]
 fn parameters_and_limits_are_described() {

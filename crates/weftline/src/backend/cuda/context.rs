@@ -1,0 +1,99 @@
+//! A device's primary context, and everything that lives as long as it does.
+
+use std::marker::PhantomData;
+
+use parking_lot::Mutex;
+
+use super::api::{Api, Handle, call, get};
+use super::clock::Clock;
+use super::markers::Events;
+use super::memory::Memory;
+use super::module::Retired;
+use crate::error::Result;
+
+/// Never released: a device is found once, and the driver ends the context with the process.
+pub(super) struct Context {
+    pub primary: Primary,
+    pub memory: Memory,
+    pub events: Events,
+    pub clock: Clock,
+    pub retired: Retired,
+    /// Those of the live lanes.
+    pub streams: Mutex<Vec<Handle>>,
+}
+
+impl Context {
+    pub fn new(api: &'static Api, device: i32, has_pools: bool) -> Result<Self> {
+        // SAFETY: the driver gave this device.
+        let handle = unsafe { get!(api.cuDevicePrimaryCtxRetain(device)) }?;
+        let primary = Primary { api, handle, device };
+        let _current = primary.enter()?;
+        Ok(Self {
+            memory: Memory::new(primary, has_pools)?,
+            events: Events::default(),
+            clock: Clock::new(primary)?,
+            retired: Retired::default(),
+            streams: Mutex::default(),
+            primary,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Primary {
+    pub api: &'static Api,
+    pub handle: Handle,
+    pub device: i32,
+}
+
+/// While this lives, the context is current on this thread. Afterwards the user's own is again.
+pub(super) struct Current {
+    pop: Option<&'static Api>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Primary {
+    /// The driver is asked every time, because the user's code may change the current context between calls.
+    #[inline]
+    pub fn enter(&self) -> Result<Current> {
+        let api = self.api;
+        // SAFETY: the context is retained for good.
+        let pop = unsafe {
+            match get!(api.cuCtxGetCurrent())? {
+                current if current == self.handle => None,
+                // The CUDA runtime would give such a thread this very context, so it may as well stay.
+                Handle::NULL if self.device == 0 => call!(api.cuCtxSetCurrent(self.handle)).map(|()| None)?,
+                _ => call!(api.cuCtxPushCurrent_v2(self.handle)).map(|()| Some(api))?,
+            }
+        };
+        Ok(Current { pop, on_this_thread: PhantomData })
+    }
+
+    /// A stream that does not wait for the default stream. The context must be current.
+    pub fn new_stream(&self, purpose: Purpose) -> Result<Handle> {
+        const NON_BLOCKING: u32 = 1;
+        // Lower is more urgent, and the driver clamps it to what the device has.
+        let priority = if purpose == Purpose::Lane { 0 } else { -100 };
+        let api = self.api;
+        // SAFETY: the driver checks its arguments.
+        unsafe { get!(api.cuStreamCreateWithPriority(NON_BLOCKING, priority)) }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Purpose {
+    Lane,
+    /// The back end's own short requests, which must not wait behind a lane's work.
+    Service,
+}
+
+impl Drop for Current {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(api) = self.pop {
+            let mut popped = Handle::NULL;
+            // SAFETY: this thread pushed the context.
+            unsafe { api.cuCtxPopCurrent_v2(&mut popped) };
+        }
+    }
+}

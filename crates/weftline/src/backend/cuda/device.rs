@@ -1,0 +1,182 @@
+//! One CUDA device as a [`Driver`].
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use weftline_launch::Limits;
+
+use super::api::{Api, call, get};
+use super::context::{Context, Current};
+use super::lane::CudaLane;
+use super::nvrtc::Target;
+use super::symbols::from_c;
+use super::{markers, module};
+use crate::backend::cache::DiskCache;
+use crate::backend::{Allocation, Backend, Description, Driver, Function, HostMemory, Lane, Marker, Source};
+use crate::error::{Error, ErrorKind, Result};
+
+// `CUdevice_attribute`. The first two are followed by their Y and Z.
+const MAX_BLOCK_X: u32 = 2;
+const MAX_GRID_X: u32 = 5;
+const MAX_SHARED_BYTES: u32 = 8;
+const CLOCK_KHZ: u32 = 13;
+const MULTIPROCESSORS: u32 = 16;
+const CAPABILITY_MAJOR: u32 = 75;
+const CAPABILITY_MINOR: u32 = 76;
+const MAX_SHARED_BYTES_ON_REQUEST: u32 = 97;
+const HAS_MEMORY_POOLS: u32 = 115;
+
+/// Pinned for every context, not only the current one.
+const REGISTER_PORTABLE: u32 = 1;
+
+pub(super) struct CudaDriver {
+    api: &'static Api,
+    device: i32,
+    description: Description,
+    /// Those that hold for every kernel.
+    limits: Limits,
+    target: Target,
+    has_pools: bool,
+    context: OnceLock<&'static Context>,
+    making_context: Mutex<()>,
+}
+
+impl CudaDriver {
+    pub fn new(api: &'static Api, ordinal: i32, driver_version: i32) -> Result<Self> {
+        let mut name = [0; 256];
+        // SAFETY: the driver checks the ordinal, and the name has the room given.
+        let (device, bytes): (i32, usize) = unsafe {
+            let device = get!(api.cuDeviceGet(ordinal))?;
+            call!(api.cuDeviceGetName(name.as_mut_ptr(), name.len() as i32, device))?;
+            (device, get!(api.cuDeviceTotalMem_v2(device))?)
+        };
+        // SAFETY: the driver gave this device.
+        let attribute = |name| unsafe { get!(api.cuDeviceGetAttribute(name, device)) }.map(|value: i32| value as usize);
+        let dimensions = |x| Ok::<_, Error>([attribute(x)?, attribute(x + 1)?, attribute(x + 2)?]);
+
+        let mut limits = Limits::default();
+        limits.max_group = dimensions(MAX_BLOCK_X)?;
+        limits.max_groups = dimensions(MAX_GRID_X)?;
+        limits.local_bytes = attribute(MAX_SHARED_BYTES)?.max(attribute(MAX_SHARED_BYTES_ON_REQUEST)?) as u64;
+        let (major, minor) = (attribute(CAPABILITY_MAJOR)?, attribute(CAPABILITY_MINOR)?);
+        let description = Description {
+            backend: Backend::Cuda,
+            name: from_c(&name),
+            platform: "CUDA".into(),
+            version: format!("CUDA {}.{}, sm_{major}{minor}", driver_version / 1000, driver_version % 1000 / 10),
+            is_cpu: false,
+            speed: (attribute(MULTIPROCESSORS)? * attribute(CLOCK_KHZ)? / 1000) as u64,
+            memory_bytes: bytes as u64,
+            max_allocation: bytes as u64,
+            compute_lanes: 8,
+            lane_depth: 512,
+            batches: true,
+            family: Some(0),
+            host_memory: HostMemory::Pinnable,
+        };
+        Ok(Self {
+            api,
+            device,
+            description,
+            limits,
+            target: Target { architecture: (major * 10 + minor) as i32, driver_version },
+            has_pools: attribute(HAS_MEMORY_POOLS)? != 0,
+            context: OnceLock::new(),
+            making_context: Mutex::new(()),
+        })
+    }
+
+    #[inline]
+    fn enter(&self) -> Result<(&'static Context, Current)> {
+        let context = self.context.get().map_or_else(|| self.make_context(), |context| Ok(*context))?;
+        Ok((context, context.primary.enter()?))
+    }
+
+    /// A failure is not remembered: the device may only be full for now.
+    #[cold]
+    fn make_context(&self) -> Result<&'static Context> {
+        let _alone = self.making_context.lock();
+        if let Some(context) = self.context.get() {
+            return Ok(context);
+        }
+        let context = Context::new(self.api, self.device, self.has_pools)?;
+        Ok(self.context.get_or_init(|| Box::leak(Box::new(context))))
+    }
+}
+
+impl Driver for CudaDriver {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        // The pool would map all that the device has before it gave up.
+        if bytes as u64 > self.description.memory_bytes {
+            let limit = self.description.memory_bytes;
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("allocating {bytes} bytes: the device has {limit}"),
+            ));
+        }
+        let (context, _current) = self.enter()?;
+        context
+            .memory
+            .allocate(bytes)
+            .map(Allocation)
+            .map_err(|error| error.about(format_args!("allocating {bytes} bytes")))
+    }
+
+    unsafe fn free(&self, allocation: Allocation) {
+        if let Ok((context, _current)) = self.enter() {
+            // SAFETY: the caller's promise.
+            unsafe { context.memory.free(allocation.0) };
+        }
+    }
+
+    unsafe fn pin(&self, memory: NonNull<u8>, bytes: usize) -> Result<()> {
+        let (api, _current) = (self.api, self.enter()?);
+        // SAFETY: the caller keeps the memory until `unpin`.
+        unsafe { call!(api.cuMemHostRegister_v2(memory.as_ptr(), bytes, REGISTER_PORTABLE)) }
+    }
+
+    unsafe fn unpin(&self, memory: NonNull<u8>) {
+        if let Ok(_current) = self.enter() {
+            // SAFETY: the caller's promise. Only a lost device refuses.
+            unsafe { self.api.cuMemHostUnregister(memory.as_ptr()) };
+        }
+    }
+
+    fn build(&self, source: &Source, cache: &DiskCache) -> Result<Function> {
+        let (context, _current) = self.enter()?;
+        module::build(context, self.target, &self.limits, source, cache)
+    }
+
+    fn new_lane(&self, _timed: bool) -> Result<Box<dyn Lane>> {
+        let (context, _current) = self.enter()?;
+        Ok(Box::new(CudaLane::new(context)?))
+    }
+
+    fn is_reached(&self, marker: Marker) -> Result<bool> {
+        let _current = self.enter()?;
+        markers::is_reached(self.api, markers::events(marker).1)
+    }
+
+    fn wait(&self, marker: Marker) -> Result<()> {
+        let _current = self.enter()?;
+        markers::wait(self.api, markers::events(marker).1)
+    }
+
+    fn times(&self, marker: Marker) -> Option<Range<Instant>> {
+        let ((context, _current), (start, end)) = (self.enter().ok()?, markers::events(marker));
+        context.clock.between(start?, end)
+    }
+
+    unsafe fn release(&self, marker: Marker) {
+        if let Some(context) = self.context.get() {
+            context.events.give_back(marker);
+        }
+    }
+}

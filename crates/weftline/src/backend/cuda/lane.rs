@@ -1,0 +1,207 @@
+//! A stream as a [`Lane`].
+
+use std::any::Any;
+use std::ffi::c_void;
+
+use super::api::{Api, Handle, call};
+use super::batch::Chains;
+use super::context::{Context, Purpose};
+use super::graph::Graph;
+use super::launch::Encoder;
+use super::markers::{self, lost};
+use super::{copy, module};
+use crate::backend::{Command, GraphView, Lane, Mark, Marker, NativeGraph, NativeLane, Region, Route, Work};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) struct CudaLane {
+    api: &'static Api,
+    context: &'static Context,
+    stream: Handle,
+    encoder: Encoder,
+    chains: Chains,
+    locals: Vec<Box<dyn Any + Send>>,
+}
+
+// Every method here needs the context to be current.
+impl CudaLane {
+    pub fn new(context: &'static Context) -> Result<Self> {
+        let stream = context.primary.new_stream(Purpose::Lane)?;
+        context.streams.lock().push(stream);
+        context.memory.add_user();
+        let api = context.primary.api;
+        Ok(Self { api, context, stream, encoder: Encoder::default(), chains: Chains::new(), locals: Vec::new() })
+    }
+
+    /// Puts a marker around what `send` sends. Its events are found first, so that a lack of them sends nothing.
+    #[inline]
+    fn marked(&mut self, mark: Mark, send: impl FnOnce(&mut Self) -> Result<()>) -> Result<Marker> {
+        let (api, stream, events) = (self.api, self.stream, &self.context.events);
+        let marker = events.take(api, mark)?;
+        let (start, end) = markers::events(marker);
+        // SAFETY: the events are this marker's alone, and of the stream's context.
+        let record = |event| unsafe { call!(api.cuEventRecord(event, stream)) };
+        let sent = start.map_or(Ok(()), record).and_then(|()| send(self)).and_then(|()| record(end).map_err(lost));
+        sent.map(|()| marker).inspect_err(|_| events.give_back(marker))
+    }
+
+    /// # Safety
+    /// As for [`Lane::enqueue`].
+    #[inline]
+    unsafe fn send(&mut self, command: &Command) -> Result<()> {
+        let (api, stream) = (self.api, self.stream);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (&command.work, &command.regions[..]) {
+                (Work::Launch(_), _) => self.encoder.launch(api, stream, command),
+                (Work::Nothing, _) => Ok(()),
+                (Work::Fill(pattern), [to]) => copy::fill(api, stream, pattern, to),
+                (Work::Copy(route), [from, to]) => {
+                    let (len, from, to) = (from.len, from.address(), to.address());
+                    match route {
+                        Route::Up => call!(api.cuMemcpyHtoDAsync_v2(to, from, len, stream)),
+                        Route::Down => call!(api.cuMemcpyDtoHAsync_v2(to, from, len, stream)),
+                        Route::Within => call!(api.cuMemcpyDtoDAsync_v2(to, from, len, stream)),
+                        Route::Peer => {
+                            self.context.memory.reach(from);
+                            call!(api.cuMemcpyAsync(to, from, len, stream))
+                        }
+                    }
+                }
+                (Work::CopyPitched(shape), [from, to]) => {
+                    copy::pitched(api, stream, shape, from.address(), to.address())
+                }
+                (Work::Native(body), regions) => {
+                    let outcome = body(&mut NativeTask { lane: self, regions });
+                    // The user's code may have made another context current.
+                    call!(api.cuCtxSetCurrent(self.context.primary.handle)).and(outcome)
+                }
+                _ => Err(Error::new(ErrorKind::InvalidArgument, "a command has the wrong number of regions")),
+            }
+        }
+    }
+
+    /// The graph, patched or made anew. `None` if the driver will not have it.
+    fn update<'a>(&mut self, view: GraphView<'_>, native: &'a mut NativeGraph) -> Option<&'a Graph> {
+        let GraphView { commands, edges, changed } = view;
+        if native.as_ref().is_some_and(|native| native.is::<Refused>()) {
+            return None;
+        }
+        let patched = native.as_mut().and_then(|native| native.downcast_mut::<Graph>()).is_some_and(|graph| {
+            let mut changed = changed.iter().map(|index| (*index as usize, commands.get(*index as usize)));
+            graph.len() == commands.len()
+                && changed
+                    .all(|(index, command)| command.is_some_and(|c| graph.patch(&mut self.encoder, index, c).is_ok()))
+        });
+        if !patched {
+            let after = |index: usize| edges.get(index).into_iter().flatten().map(|before| *before as usize);
+            *native = Some(match Graph::new(self.context.primary, &mut self.encoder, commands, after) {
+                Ok(graph) => Box::new(graph),
+                Err(error) => {
+                    tracing::warn!(%error, "a recording runs as single commands, because CUDA refused its graph");
+                    Box::new(Refused)
+                }
+            });
+        }
+        native.as_ref()?.downcast_ref()
+    }
+}
+
+/// Stands for a graph that could not be made, so that each replay does not try again.
+struct Refused;
+
+impl Lane for CudaLane {
+    fn wait_for(&mut self, marker: Marker) -> Result<()> {
+        let (api, _current) = (self.api, self.context.primary.enter()?);
+        // SAFETY: the stream is live. It waits for what the event stands for now, however that is used later.
+        unsafe { call!(api.cuStreamWaitEvent(self.stream, markers::events(marker).1, 0)) }
+    }
+
+    unsafe fn enqueue(&mut self, command: &Command, mark: Option<Mark>) -> Result<Option<Marker>> {
+        let _current = self.context.primary.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match mark {
+                Some(mark) => self.marked(mark, |lane| lane.send(command)).map(Some),
+                None => self.send(command).map(|()| None),
+            }
+        }
+    }
+
+    unsafe fn enqueue_batch(&mut self, launches: &[Command], mark: Mark) -> Result<Option<Marker>> {
+        let _current = self.context.primary.enter()?;
+        let Some(pieces) = self.chains.prepare(self.context.primary, &mut self.encoder, launches) else {
+            return Ok(None);
+        };
+        let rest = &launches[pieces.last().map_or(0, |piece| piece.end)..];
+        let mut has_started = false;
+        // SAFETY: the caller's promise, and the chains hold these launches.
+        let marker = self.marked(mark, |lane| unsafe {
+            pieces.iter().try_for_each(|piece| lane.chains.launch(piece, lane.stream).map(|()| has_started = true))?;
+            rest.iter().try_for_each(|launch| lane.send(launch).map(|()| has_started = true))
+        });
+        match marker {
+            Ok(marker) => Ok(Some(marker)),
+            Err(error) if has_started => Err(lost(error)),
+            Err(_) => Ok(None),
+        }
+    }
+
+    unsafe fn enqueue_graph(&mut self, view: GraphView<'_>, native: &mut NativeGraph, mark: Mark) -> Result<Marker> {
+        let _current = self.context.primary.enter()?;
+        let graph = self.update(view, native);
+        // SAFETY: the caller's promise, and the graph holds these commands.
+        self.marked(mark, |lane| unsafe {
+            match graph {
+                Some(graph) => graph.launch(lane.stream),
+                // `OutOfMemory` would have the caller send again what has already been sent.
+                None => view.commands.iter().try_for_each(|command| lane.send(command)).map_err(|error| {
+                    match error.kind() {
+                        ErrorKind::OutOfMemory => Error::new(ErrorKind::Driver, error.to_string()),
+                        _ => error,
+                    }
+                }),
+            }
+        })
+    }
+
+    /// On Linux the driver hands each call to the device before it returns.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for CudaLane {
+    fn drop(&mut self) {
+        let _current = self.context.primary.enter();
+        self.locals.clear();
+        self.chains = Chains::new();
+        module::unload_retired(self.context);
+        self.context.streams.lock().retain(|stream| *stream != self.stream);
+        // SAFETY: this owns the stream, and no other thread can find it any more.
+        unsafe { self.api.cuStreamDestroy_v2(self.stream) };
+        self.context.memory.remove_user();
+    }
+}
+
+struct NativeTask<'a> {
+    lane: &'a mut CudaLane,
+    regions: &'a [Region],
+}
+
+impl NativeLane for NativeTask<'_> {
+    fn queue(&self) -> *mut c_void {
+        self.lane.stream.0 as *mut c_void
+    }
+
+    fn address(&self, index: usize) -> Option<u64> {
+        self.regions.get(index).map(|region| region.address() as u64)
+    }
+
+    fn opencl_buffer(&mut self, _index: usize) -> Result<(*mut c_void, usize)> {
+        Err(Error::new(ErrorKind::Unsupported, "a CUDA device has no OpenCL buffers"))
+    }
+
+    fn locals(&mut self) -> &mut Vec<Box<dyn Any + Send>> {
+        &mut self.lane.locals
+    }
+}

@@ -1,0 +1,220 @@
+//! Finding NVRTC, and compiling CUDA C++ with it.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::null;
+
+use parking_lot::Mutex;
+
+use super::api::{Handle, SUCCESS, Status};
+use super::symbols::{self, c_string, from_c, symbols};
+use crate::error::{Error, ErrorKind, Result};
+
+symbols! {
+    struct Nvrtc;
+    around ();
+    required {
+        fn nvrtcGetErrorString(status: Status) -> *const c_char;
+        fn nvrtcGetNumSupportedArchs(count: *mut i32) -> Status;
+        fn nvrtcGetSupportedArchs(architectures: *mut i32) -> Status;
+        fn nvrtcCreateProgram(
+            program: *mut Handle, source: *const c_char, name: *const c_char,
+            headers: i32, texts: *const *const c_char, names: *const *const c_char,
+        ) -> Status;
+        fn nvrtcDestroyProgram(program: *mut Handle) -> Status;
+        fn nvrtcAddNameExpression(program: Handle, expression: *const c_char) -> Status;
+        fn nvrtcCompileProgram(program: Handle, count: i32, options: *const *const c_char) -> Status;
+        fn nvrtcGetLoweredName(program: Handle, expression: *const c_char, name: *mut *const c_char) -> Status;
+        fn nvrtcGetProgramLogSize(program: Handle, size: *mut usize) -> Status;
+        fn nvrtcGetProgramLog(program: Handle, log: *mut u8) -> Status;
+        fn nvrtcGetCUBINSize(program: Handle, size: *mut usize) -> Status;
+        fn nvrtcGetCUBIN(program: Handle, cubin: *mut u8) -> Status;
+        fn nvrtcGetPTXSize(program: Handle, size: *mut usize) -> Status;
+        fn nvrtcGetPTX(program: Handle, ptx: *mut u8) -> Status;
+    }
+    optional {}
+}
+
+/// What code is compiled for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Target {
+    /// 90 for compute capability 9.0.
+    pub architecture: i32,
+    /// 12040 for CUDA 12.4.
+    pub driver_version: i32,
+}
+
+/// A CUBIN, or PTX with its NUL, and the name that the kernel has in it.
+pub(super) struct Image {
+    pub symbol: CString,
+    pub code: Vec<u8>,
+}
+
+pub(super) struct Compiler {
+    nvrtc: Nvrtc,
+    architecture_option: String,
+    include_options: Vec<String>,
+}
+
+impl Compiler {
+    /// The newest NVRTC whose code the driver can load and the device can run. It is looked for once.
+    pub fn find(target: Target) -> Result<&'static Self> {
+        static FOUND: Mutex<BTreeMap<Target, Option<&'static Compiler>>> = Mutex::new(BTreeMap::new());
+        let majors = || (12..=target.driver_version / 1000).rev();
+        let found = *FOUND.lock().entry(target).or_insert_with(|| {
+            let in_toolkits = toolkits().flat_map(|root| [root.join("lib64"), root.join("lib")]);
+            // The empty folder leaves the search to the system's loader.
+            let folders: Vec<PathBuf> = [PathBuf::new()].into_iter().chain(in_toolkits).collect();
+            let mut paths =
+                majors().flat_map(|major| folders.iter().map(move |f| f.join(format!("libnvrtc.so.{major}"))));
+            paths
+                .find_map(|path| Self::open(&path, target.architecture))
+                .map(|compiler| &*Box::leak(Box::new(compiler)))
+        });
+        found.ok_or_else(|| {
+            let names: Vec<_> = majors().map(|major| format!("libnvrtc.so.{major}")).collect();
+            let (names, architecture) = (names.join(" or "), target.architecture);
+            let message = format!(
+                "CUDA source needs NVRTC, and no {names} that compiles for sm_{architecture} was found; \
+                 install it, set CUDA_HOME, or give the kernel as PTX"
+            );
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    fn open(path: &Path, device: i32) -> Option<Self> {
+        let nvrtc = Nvrtc::load(symbols::open(path).ok()?).ok()?;
+        let mut count = 0;
+        // SAFETY: the list has the room that NVRTC asked for.
+        let known = unsafe {
+            nvrtc.check(nvrtc.nvrtcGetNumSupportedArchs(&mut count)).ok()?;
+            let mut known = vec![0; count as usize];
+            nvrtc.check(nvrtc.nvrtcGetSupportedArchs(known.as_mut_ptr())).ok()?;
+            known
+        };
+        // For a device that it does not know, NVRTC makes PTX, and the driver finishes the job.
+        let nearest = known.into_iter().filter(|known| *known <= device).max()?;
+        let architecture_option = format!("-arch={}_{nearest}", if nearest == device { "sm" } else { "compute" });
+        let include_options =
+            nvrtc.include_folders().filter_map(|folder| Some(format!("-I{}", folder.to_str()?))).collect();
+        Some(Self { nvrtc, architecture_option, include_options })
+    }
+
+    pub fn compile(&self, text: &str, name: &str, user_options: &[String]) -> Result<Image> {
+        let names_architecture =
+            |option: &String| option.starts_with("-arch") || option.starts_with("--gpu-architecture");
+        let architecture = (!user_options.iter().any(names_architecture)).then_some(&self.architecture_option);
+        let options = user_options.iter().chain(architecture).chain(&self.include_options);
+        let options = options.map(|option| c_string("a compiler option", option)).collect::<Result<Vec<_>>>()?;
+        let (text, name) = (c_string("the source", text)?, c_string("the kernel's name", name)?);
+
+        // Taken as an expression, the name finds C++ kernels and templates too. But an `extern "C"` kernel may share
+        // its name with a built-in function or lie in a namespace, and then only its plain symbol finds it.
+        self.run(&text, &name, &options, true).or_else(|error| {
+            let is_about_the_name = error.to_string().contains("__nv_name_map");
+            if is_about_the_name { self.run(&text, &name, &options, false) } else { Err(error) }
+        })
+    }
+
+    fn run(&self, text: &CStr, name: &CStr, options: &[CString], name_is_expression: bool) -> Result<Image> {
+        let (nvrtc, mut handle) = (&self.nvrtc, Handle::NULL);
+        let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
+        // SAFETY: every string ends in NUL and outlives the program, and the lowered name is copied while that lives.
+        unsafe {
+            nvrtc.check(nvrtc.nvrtcCreateProgram(
+                &mut handle,
+                text.as_ptr(),
+                c"kernel.cu".as_ptr(),
+                0,
+                null(),
+                null(),
+            ))?;
+            let program = Program { nvrtc, handle };
+            if name_is_expression {
+                nvrtc.check(nvrtc.nvrtcAddNameExpression(handle, name.as_ptr()))?;
+            }
+            if let Err(error) = nvrtc.check(nvrtc.nvrtcCompileProgram(handle, options.len() as i32, options.as_ptr())) {
+                let log = program.read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)?;
+                return Err(Error::new(ErrorKind::Build, format!("{error}\n{}", from_c(&log))));
+            }
+            let mut symbol = name.as_ptr();
+            if name_is_expression {
+                nvrtc.check(nvrtc.nvrtcGetLoweredName(handle, name.as_ptr(), &mut symbol))?;
+            }
+            let mut code = program.read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)?;
+            if code.is_empty() {
+                code = program.read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)?;
+            }
+            Ok(Image { symbol: CStr::from_ptr(symbol).to_owned(), code })
+        }
+    }
+}
+
+fn toolkits() -> impl Iterator<Item = PathBuf> {
+    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    named.filter(|root| root.is_absolute()).chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from))
+}
+
+impl Nvrtc {
+    fn check(&self, status: Status) -> Result<()> {
+        if status == SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: NVRTC gives a static string for every code.
+        let name = unsafe { CStr::from_ptr(self.nvrtcGetErrorString(status)) }.to_string_lossy();
+        Err(Error::new(ErrorKind::Build, format!("NVRTC refused it ({name})")))
+    }
+
+    /// The headers beside this library if it has any, or else any toolkit's.
+    fn include_folders(&self) -> impl Iterator<Item = PathBuf> {
+        // SAFETY: `Dl_info` is plain pointers, and the file's name lasts as long as the library.
+        let library = unsafe {
+            let mut place: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(self.nvrtcCompileProgram as *const _, &mut place);
+            (!place.dli_fname.is_null())
+                .then(|| Path::new(OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes())))
+        };
+        let library = library.and_then(|path| path.canonicalize().ok());
+        // Debian keeps libraries one folder deeper than NVIDIA does.
+        let beside = library.iter().flat_map(|path| path.ancestors().skip(2).take(2)).map(Path::to_owned);
+        let include =
+            beside.chain(toolkits()).map(|root| root.join("include")).find(|f| f.join("cuda_fp16.h").exists());
+        // CUDA 13 moved its C++ libraries into `cccl`.
+        include.into_iter().flat_map(|folder| [folder.join("cccl"), folder]).filter(|folder| folder.is_dir())
+    }
+}
+
+struct Program<'a> {
+    nvrtc: &'a Nvrtc,
+    handle: Handle,
+}
+
+impl Program<'_> {
+    /// # Safety
+    /// `size_of` gives the room that `read` needs.
+    unsafe fn read(
+        &self,
+        size_of: unsafe extern "C" fn(Handle, *mut usize) -> Status,
+        read: unsafe extern "C" fn(Handle, *mut u8) -> Status,
+    ) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.nvrtc.check(size_of(self.handle, &mut size))?;
+            let mut bytes = vec![0; size];
+            if size > 0 {
+                self.nvrtc.check(read(self.handle, bytes.as_mut_ptr()))?;
+            }
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this owns the program.
+        unsafe { self.nvrtc.nvrtcDestroyProgram(&mut self.handle) };
+    }
+}
