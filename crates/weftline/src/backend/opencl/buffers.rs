@@ -165,7 +165,7 @@ impl View {
             let whole = handle(region);
             if len == 0 || (offset == 0 && is_alone) {
                 Ok(Self::Whole(whole))
-            } else if offset.is_multiple_of(device.facts.sub_buffer_alignment) {
+            } else if device.facts.has_sub_buffer_at(offset) {
                 create!(
                     api.clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &[offset, len]),
                     clReleaseMemObject

@@ -34,12 +34,19 @@ pub(super) struct Facts {
     /// Those that hold for every kernel.
     pub limits: Limits,
     pub create_with_il: Option<CreateWithIl>,
-    pub sub_buffer_alignment: usize,
+    /// `None` where sub-buffers must not be used.
+    pub sub_buffer_alignment: Option<usize>,
     pub max_parameter_bytes: usize,
     /// Whether the driver is a checker, which logs each call that it refuses as a fault of the program.
     pub reports_refusals: bool,
     /// Everything that a binary depends on, beside its source and options.
     pub compiler: String,
+}
+
+impl Facts {
+    pub fn has_sub_buffer_at(&self, offset: usize) -> bool {
+        self.sub_buffer_alignment.is_some_and(|alignment| offset.is_multiple_of(alignment))
+    }
 }
 
 pub(super) struct Device {
@@ -103,6 +110,16 @@ impl Device {
         })
     }
 
+    /// The session, unless the size is one that the device can never give.
+    fn session_to_allocate(&self, bytes: usize) -> Result<&Session> {
+        let limit = self.description.max_allocation;
+        if bytes as u64 > limit {
+            let message = format!("allocating {bytes} bytes: the device's largest allocation is {limit}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        self.session()
+    }
+
     /// Drivers refuse memory with several codes.
     #[cold]
     fn allocation_error(&self, failure: Failure, bytes: usize) -> Error {
@@ -145,7 +162,7 @@ impl Driver for OpenClDriver {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Allocation> {
-        let (device, session) = (&*self.0, self.0.session()?);
+        let (device, session) = (&*self.0, self.0.session_to_allocate(bytes)?);
         match device.facts.memory {
             Memory::Buffers => buffers::allocate(device, session, bytes),
             Memory::CoarseSvm | Memory::FineSvm => svm::allocate_on_device(device, session, bytes),
@@ -165,7 +182,7 @@ impl Driver for OpenClDriver {
     }
 
     fn allocate_host(&self, bytes: usize) -> Result<NonNull<u8>> {
-        let (device, session) = (&*self.0, self.0.session()?);
+        let (device, session) = (&*self.0, self.0.session_to_allocate(bytes)?);
         let memory = match device.facts.memory {
             Memory::FineSvm => svm::allocate(device, &session.context, bytes),
             Memory::Buffers | Memory::CoarseSvm => device.map_pinned(session, bytes),

@@ -117,13 +117,16 @@ fn describe(api: &Api, platform: Id, id: Id, allow_svm: bool) -> Outcome<Result<
         // It runs kernels on the thread that flushes or waits, and aborts if two threads do.
         make_one_call_at_a_time();
     }
+    // PoCL reworked its sub-buffers in mid-2024, and 7.1 can abort when one is released while its parent is in use.
+    let has_fragile_sub_buffers = platform_name == "Portable Computing Language"
+        && driver.split('.').next().and_then(|major| major.parse().ok()).is_none_or(|major: u32| major >= 6);
     let facts = Facts {
         reports_refusals: is_oclgrind,
         id,
         memory,
         limits,
         create_with_il,
-        sub_buffer_alignment: (uint(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1),
+        sub_buffer_alignment: (!has_fragile_sub_buffers).then_some(uint(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8),
         max_parameter_bytes: size(CL_DEVICE_MAX_PARAMETER_SIZE)?,
         compiler: [&*platform_name, &platform_text(CL_PLATFORM_VERSION)?, &name, &standard, &driver].join("\n"),
     };

@@ -83,7 +83,7 @@ impl OpenClLane {
 
     /// Whether the event that ends a command also knows when it started.
     fn is_one_step(&self, command: &Command) -> bool {
-        let is_aligned = |region: &Region| region.offset.is_multiple_of(self.device.facts.sub_buffer_alignment);
+        let is_aligned = |region: &Region| self.device.facts.has_sub_buffer_at(region.offset);
         match command.work {
             Work::Native(_) => false,
             Work::Launch(_) => self.uses_svm || command.regions.iter().all(is_aligned),

@@ -77,7 +77,9 @@ impl Markers {
         let queued = nanoseconds(first, CL_PROFILING_COMMAND_QUEUED)?;
         let start = nanoseconds(first, CL_PROFILING_COMMAND_START)?;
         let end = nanoseconds(&timing.last, CL_PROFILING_COMMAND_END)?;
-        let started = timing.queued.checked_add(Duration::from_nanos(start.saturating_sub(queued)))?;
+        // Intel's CPU driver leaves 0 as the time when some commands were queued.
+        let delay = if queued == 0 { 0 } else { start.saturating_sub(queued) };
+        let started = timing.queued.checked_add(Duration::from_nanos(delay))?;
         Some(started..started.checked_add(Duration::from_nanos(end.saturating_sub(start)))?)
     }
 

@@ -199,9 +199,9 @@ pub(super) fn a_kernel_sees_each_range_from_index_zero(rig: &mut Rig) {
     let add = rig.build("add", ADD);
     let mut expected: Vec<u32> = (0..1024).collect();
     let all = rig.upload(&expected);
-    for (from, to) in [(0, 256), (256, 0), (1, 513), (512, 3), (7, 768)] {
+    for (from, to) in [(0, 256), (256, 0), (1, 513), (512, 3), (7, 768)].repeat(100) {
         rig.send(&launch(&add, &[read_only(part(all, from * 4, 40)), part(all, to * 4, 40)], &[]));
-        (0..10).for_each(|at| expected[to + at] += expected[from + at]);
+        (0..10).for_each(|at| expected[to + at] = expected[to + at].wrapping_add(expected[from + at]));
     }
     assert_eq!(rig.download::<u32>(all), expected);
 }
