@@ -8,7 +8,7 @@
 //! | `entry` | the C functions: read the caller's pointers, catch panics, write results |
 //! | `buffer` | command buffers: their graph, states, updates and replay |
 //! | `rules` | what each enqueue would refuse |
-//! | `track` | what no query reveals: kernel arguments, link inputs, SVM ranges, which events are replays |
+//! | `track` | what no query reveals: kernel arguments, builds, SVM ranges, which events are replays |
 //! | `driver` | queries and references through the dispatch table below the layer |
 //!
 //! Drivers may run the application's callbacks inside their own calls, and those may call the layer again. So no

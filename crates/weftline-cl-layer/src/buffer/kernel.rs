@@ -37,7 +37,7 @@ impl KernelSource {
         let context = kernel.info::<Context>(CL_KERNEL_CONTEXT)?;
         require!(context == target.context, CL_INVALID_CONTEXT, "the kernel belongs to another context");
         let program = kernel.info(CL_KERNEL_PROGRAM)?;
-        let limits = KernelLimits::of(target, kernel, program, tracked.linked.as_deref())?;
+        let limits = KernelLimits::of(target, kernel, program, tracked.build.as_deref())?;
         let name = kernel.text(CL_KERNEL_FUNCTION_NAME)?;
         Ok(Self { original: Held::new(kernel)?, options, program, name, tracked, limits })
     }

@@ -4,6 +4,7 @@
 //! Handles are serial numbers that are never reused, so a stale one is simply unknown.
 
 mod graph;
+mod join;
 mod kernel;
 mod operation;
 mod replay;
@@ -17,6 +18,7 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::graph::Graph;
+use self::join::Join;
 pub use self::kernel::{KernelCommand, KernelOptions, KernelSource};
 pub use self::operation::{Operation, Pattern};
 use self::replay::Lane;
@@ -50,8 +52,8 @@ pub struct Buffer {
     pub options: BufferOptions,
     pub queue: Owned<Queue>,
     lane: Lane,
-    /// Stands in for an empty wait list, which a marker would take to mean everything in its queue.
-    complete_event: OnceLock<Owned<Event>>,
+    /// Made for the first replay on an out-of-order queue.
+    join: OnceLock<Join>,
     state: Mutex<State>,
 }
 
@@ -96,7 +98,7 @@ impl Buffer {
             options,
             queue: Owned::retain(queue)?,
             lane: Lane::of(queue)?,
-            complete_event: OnceLock::new(),
+            join: OnceLock::new(),
             state: Mutex::default(),
         };
         BUFFERS.insert(handle, Arc::new(buffer));

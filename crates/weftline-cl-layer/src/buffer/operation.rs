@@ -4,8 +4,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::KernelCommand;
-use crate::driver::{BELOW, Owned};
-use crate::refusal::{Result, driver_status};
+use crate::driver::{self, BELOW, Owned};
+use crate::refusal::Result;
 use crate::rules::image::Origin;
 use crate::rules::memory::MAX_PATTERN;
 use crate::rules::rectangle::Side;
@@ -104,15 +104,13 @@ impl Operation {
         }
     }
 
-    /// Enqueues the command, or a marker if it does no work.
+    /// Enqueues a command that does work.
     pub fn enqueue(&self, queue: Queue, waits: &[Event], with_event: bool) -> Result<Option<Owned<Event>>> {
-        let mut event = Event(0);
-        let out = if with_event { &raw mut event } else { ptr::null_mut() };
-        let (count, waits) = (waits.len() as u32, if waits.is_empty() { ptr::null() } else { waits.as_ptr() });
         // SAFETY: `self` owns the objects and the arrays, and the application keeps its SVM alive, as it must.
-        let status = unsafe {
+        driver::enqueue(waits, with_event, |count, waits, out| unsafe {
             match self {
-                Self::Kernel(command) if self.does_work() => {
+                Self::Barrier | Self::Nothing => unreachable!("a replay joins events in place of these"),
+                Self::Kernel(command) => {
                     let range = &command.range;
                     let offset = if range.offset == [0; 3] { ptr::null() } else { range.offset.as_ptr() };
                     let local = command.group.as_ref().map_or(ptr::null(), |group| group.as_ptr());
@@ -120,9 +118,7 @@ impl Operation {
                         (command.kernel(), range.dimensions as u32, range.global.as_ptr());
                     BELOW.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, count, waits, out)
                 }
-                Self::Barrier | Self::Nothing | Self::Kernel(_) => {
-                    BELOW.clEnqueueMarkerWithWaitList(queue, count, waits, out)
-                }
+
                 Self::Copy { from, to, from_offset, to_offset, size } => {
                     let (from, to) = (from.get(), to.get());
                     BELOW.clEnqueueCopyBuffer(queue, from, to, *from_offset, *to_offset, *size, count, waits, out)
@@ -170,9 +166,6 @@ impl Operation {
                     BELOW.clEnqueueSVMMemFill(queue, *to as _, pattern, *pattern_size, *size, count, waits, out)
                 }
             }
-        };
-        driver_status(status, "a recorded command, and those before it are enqueued")?;
-        // SAFETY: a successful enqueue hands over a reference to its event.
-        Ok(with_event.then(|| unsafe { Owned::adopt(event) }))
+        })
     }
 }

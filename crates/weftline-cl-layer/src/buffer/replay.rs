@@ -9,8 +9,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, ReentrantMutex};
 
 use super::graph::Graph;
-use super::{Buffer, Operation, place_of};
-use crate::driver::{self, Owned, Query};
+use super::join::{Join, marker};
+use super::{Buffer, place_of};
+use crate::driver::{Owned, Query};
 use crate::refusal::{Result, require};
 use crate::sys::*;
 use crate::track::event::{REPLAYS, Replay};
@@ -97,19 +98,19 @@ impl Buffer {
 
         let profiled = with_event && lane.properties & CL_QUEUE_PROFILING_ENABLE != 0;
         let mut run = Run { graph: &graph, lane, waits, with_event, profiled, first: Vec::new() };
-        let last = if lane.in_order() { run.in_order()? } else { run.out_of_order(self.complete_event()?)? };
+        let last = if lane.in_order() { run.in_order()? } else { run.out_of_order(self.join()?)? };
         Ok(last.map(|last| {
             REPLAYS.insert(last.get(), Arc::new(Replay { first: run.first }));
             last.into_raw()
         }))
     }
 
-    fn complete_event(&self) -> Result<Event> {
-        if let Some(event) = self.complete_event.get() {
-            return Ok(event.get());
+    fn join(&self) -> Result<&Join> {
+        if let Some(join) = self.join.get() {
+            return Ok(join);
         }
-        let event = driver::complete_event(self.target.context)?;
-        Ok(self.complete_event.get_or_init(|| event).get())
+        let join = Join::new(&self.target)?;
+        Ok(self.join.get_or_init(|| join))
     }
 }
 
@@ -119,7 +120,7 @@ impl Run<'_> {
         let mut work = self.graph.nodes().iter().map(|node| &node.operation).filter(|operation| operation.does_work());
         let _turn = self.lane.turn.lock();
         let (Some(first), last) = (work.next(), work.next_back()) else {
-            return Operation::Nothing.enqueue(queue, self.waits, self.with_event);
+            return marker(queue, self.waits, self.with_event);
         };
         let Some(last) = last else { return first.enqueue(queue, self.waits, self.with_event) };
         self.first.extend(first.enqueue(queue, self.waits, self.profiled)?);
@@ -129,23 +130,23 @@ impl Run<'_> {
         last.enqueue(queue, &[], self.with_event)
     }
 
-    fn out_of_order(&mut self, complete: Event) -> Result<Option<Owned<Event>>> {
+    fn out_of_order(&mut self, join: &Join) -> Result<Option<Owned<Event>>> {
         let (queue, nodes) = (self.lane.queue, self.graph.nodes());
-        let marker_waits = if self.waits.is_empty() { &[complete] } else { self.waits };
+
         if nodes.is_empty() {
-            return Operation::Nothing.enqueue(queue, marker_waits, self.with_event);
+            return join.enqueue(queue, self.waits, self.with_event);
         }
         let mut events: Vec<Option<Owned<Event>>> = Vec::with_capacity(nodes.len());
         let mut edges = Vec::new();
         for node in nodes {
             edges.clear();
             edges.extend(node.after.iter().filter_map(|&earlier| events[earlier].as_ref()).map(Owned::get));
-            let waits = match (edges.is_empty(), node.operation.does_work()) {
-                (false, _) => &edges,
-                (true, true) => self.waits,
-                (true, false) => marker_waits,
-            };
-            events.push(node.operation.enqueue(queue, waits, node.awaited || self.with_event)?);
+            let waits = if edges.is_empty() { self.waits } else { &edges };
+            let with_event = node.awaited || self.with_event;
+            events.push(match node.operation.does_work() {
+                true => node.operation.enqueue(queue, waits, with_event)?,
+                false => join.enqueue(queue, waits, with_event)?,
+            });
         }
         if !self.with_event {
             return Ok(None);
@@ -156,7 +157,7 @@ impl Run<'_> {
             events.pop().flatten()
         } else {
             let ends: Vec<_> = ends.iter().filter_map(|&end| events[end].as_ref()).map(Owned::get).collect();
-            Operation::Nothing.enqueue(queue, &ends, true)?
+            join.enqueue(queue, &ends, true)?
         };
         if self.profiled {
             self.first = events

@@ -101,7 +101,7 @@ impl Snapshot {
     }
 
     unsafe fn set_exec_info(&mut self, target: &Target, info: &Setting) -> Result {
-        argument::check_exec_info_size(info)?;
+        argument::check_exec_info(target, info)?;
         let bytes = || match info.size {
             0 => &[],
             // SAFETY: the caller vouches for the value. It is read only once its size is accepted, here or below.

@@ -1,6 +1,6 @@
 //! What a device can do, asking only what its OpenCL version defines.
 
-use super::{BELOW, Query, enumerate};
+use super::{BELOW, Query, Quirks, enumerate};
 use crate::refusal::{Result, refusal};
 use crate::sys::*;
 
@@ -50,6 +50,7 @@ pub struct DeviceFacts {
     pub images: bool,
     pub svm: u64,
     pub queue_properties: u64,
+    pub quirks: Quirks,
     extensions: Vec<u8>,
 }
 
@@ -72,6 +73,7 @@ impl DeviceFacts {
             images: optional(CL_DEVICE_IMAGE_SUPPORT),
             svm: svm_capabilities(device),
             queue_properties: device.info::<u64>(CL_DEVICE_QUEUE_PROPERTIES)? | CL_QUEUE_PROFILING_ENABLE,
+            quirks: Quirks::of(device)?,
             extensions: device.text(CL_DEVICE_EXTENSIONS)?,
         })
     }

@@ -5,11 +5,14 @@
 
 mod device;
 mod query;
+mod quirks;
 
 use std::ptr;
 
 pub use device::{DeviceFacts, device_version, devices, platforms, svm_capabilities};
 pub use query::{AsImage, Plain, Query, Stamps, SubGroups};
+
+pub use quirks::Quirks;
 
 use crate::refusal::{Result, driver_status};
 use crate::sys::*;
@@ -58,12 +61,6 @@ impl<T: Object> Owned<T> {
         Ok(Self(object))
     }
 
-    /// # Safety
-    /// The caller hands over a reference that it owns.
-    pub unsafe fn adopt(object: T) -> Self {
-        Self(object)
-    }
-
     pub fn get(&self) -> T {
         self.0
     }
@@ -89,6 +86,28 @@ pub fn create_kernel(program: Program, name: &[u8]) -> Result<Owned<Kernel>> {
     let kernel = unsafe { BELOW.clCreateKernel(program, name.as_ptr().cast(), &mut status) };
     driver_status(status, "to copy the kernel")?;
     Ok(Owned(kernel))
+}
+
+pub fn create_buffer(context: Context, size: usize) -> Result<Owned<Mem>> {
+    let mut status = CL_SUCCESS;
+    // SAFETY: there is no host memory.
+    let buffer = unsafe { BELOW.clCreateBuffer(context, CL_MEM_READ_WRITE, size, ptr::null_mut(), &mut status) };
+    driver_status(status, "to create a buffer")?;
+    Ok(Owned(buffer))
+}
+
+/// Gives an enqueue its last three parameters, and takes over the event that it makes.
+#[inline]
+pub fn enqueue(
+    waits: &[Event],
+    with_event: bool,
+    call: impl FnOnce(u32, *const Event, *mut Event) -> i32,
+) -> Result<Option<Owned<Event>>> {
+    let mut event = Event(0);
+    let list = if waits.is_empty() { ptr::null() } else { waits.as_ptr() };
+    let status = call(waits.len() as u32, list, if with_event { &raw mut event } else { ptr::null_mut() });
+    driver_status(status, "a recorded command, and those before it are enqueued")?;
+    Ok(with_event.then(|| Owned(event)))
 }
 
 /// An event that is already complete.

@@ -151,7 +151,7 @@ command!(
         };
         let from_side = Side { origin: from_origin, row: from_row, slice: from_slice };
         let to_side = Side { origin: to_origin, row: to_row, slice: to_slice };
-        rectangle::check_copy((&source, from_side), (&destination, to_side), region)?;
+        rectangle::check_copy(target, (&source, from_side), (&destination, to_side), region)?;
         Ok(Operation::CopyRectangle { from: hold(from)?, to: hold(to)?, from_side, to_side, region })
     })
 );

@@ -84,14 +84,25 @@ pub fn check_object(target: &Target, kernel: Kernel, index: u32, argument: &Argu
     Ok(())
 }
 
-/// The value may be read once this holds, if the name is one of the core's. Other names are the driver's to judge.
-pub fn check_exec_info_size(info: &Setting) -> Result {
+/// The value may be read once this holds, if the name is one of the core's. Other names are the driver's to judge, unless
+/// it would accept anything and has no extension that adds names.
+pub fn check_exec_info(target: &Target, info: &Setting) -> Result {
     let Setting { key, size, value } = *info;
     require!(!value.is_null() || size == 0, CL_INVALID_VALUE, "exec info {key:#x} is null but has {size} bytes");
     let fits = match key {
         CL_KERNEL_EXEC_INFO_SVM_PTRS => size.is_multiple_of(size_of::<usize>()),
         CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM => size == size_of::<u32>(),
-        _ => true,
+        _ => {
+            let extended = ["cl_intel_unified_shared_memory", "cl_ext_buffer_device_address"]
+                .iter()
+                .any(|name| target.facts.has_extension(name));
+            require!(
+                extended || !target.facts.quirks.accepts_any_exec_info,
+                CL_INVALID_VALUE,
+                "there is no exec info {key:#x}"
+            );
+            true
+        }
     };
     require!(fits, CL_INVALID_VALUE, "exec info {key:#x} cannot have {size} bytes");
     Ok(())

@@ -6,7 +6,7 @@ use super::Target;
 use crate::driver::{Query, SubGroups};
 use crate::refusal::{Refusal, Result, refusal, require};
 use crate::sys::*;
-use crate::track::program::{self, Linked};
+use crate::track::program::{self, Build};
 
 /// The sizes of a launch. Unused dimensions have offset 0 and size 1.
 #[derive(Clone, Copy)]
@@ -45,11 +45,12 @@ pub fn check_dimensions(target: &Target, dimensions: u32) -> Result<usize> {
 }
 
 impl KernelLimits {
-    pub fn of(target: &Target, kernel: Kernel, program: Program, linked: Option<&Linked>) -> Result<Self> {
+    pub fn of(target: &Target, kernel: Kernel, program: Program, build: Option<&Build>) -> Result<Self> {
         let facts = &target.facts;
-        let built_for = built_for(facts.device, kernel, program).ok_or_else(|| {
-            refusal!(CL_INVALID_PROGRAM_EXECUTABLE, "the program is not built for the queue's device")
-        })?;
+        let built_for = built_for(facts.device, kernel, program, build.filter(|_| facts.quirks.one_build_status))
+            .ok_or_else(|| {
+                refusal!(CL_INVALID_PROGRAM_EXECUTABLE, "the program is not built for the queue's device")
+            })?;
         let required = (kernel, built_for).info::<[usize; 3]>(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
         let mut limits = Limits::default();
         limits.max_group_items = (kernel, built_for).info(CL_KERNEL_WORK_GROUP_SIZE)?;
@@ -57,7 +58,7 @@ impl KernelLimits {
         limits.max_items = facts.max_size;
         limits.required_group = (required[0] != 0).then(|| required.map(|size| size.max(1)));
         limits.non_uniform = (facts.non_uniform || facts.has_extension("cl_arm_non_uniform_work_group_size"))
-            && !program::demands_uniform(program, linked, built_for);
+            && !program::demands_uniform(program, build, built_for);
         limits.local_bytes = facts.local_bytes;
         let required_sub_groups = match facts.sub_groups {
             true => SubGroups(kernel, built_for, &[]).info(CL_KERNEL_COMPILE_NUM_SUB_GROUPS).unwrap_or(0),
@@ -120,7 +121,7 @@ impl KernelLimits {
 }
 
 /// A program built for a device also serves its sub-devices. Built-in kernels need no build.
-fn built_for(device: Device, kernel: Kernel, program: Program) -> Option<Device> {
+fn built_for(device: Device, kernel: Kernel, program: Program, only: Option<&Build>) -> Option<Device> {
     let parent = |device: &Device| device.info(CL_DEVICE_PARENT_DEVICE).ok().filter(|&parent| parent != Device(0));
     let built_in = |device: Device| {
         let (names, name) = (device.text(CL_DEVICE_BUILT_IN_KERNELS).ok()?, kernel.text(CL_KERNEL_FUNCTION_NAME).ok()?);
@@ -129,6 +130,7 @@ fn built_for(device: Device, kernel: Kernel, program: Program) -> Option<Device>
     std::iter::successors(Some(device), parent).find(|&device| {
         let status = (program, device).info::<i32>(CL_PROGRAM_BUILD_STATUS);
         status.is_ok_and(|status| status == CL_BUILD_SUCCESS || built_in(device) == Some(true))
+            && only.is_none_or(|build| build.was_for(device))
             && (kernel, device).info::<usize>(CL_KERNEL_WORK_GROUP_SIZE).is_ok()
     })
 }

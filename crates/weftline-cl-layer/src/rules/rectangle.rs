@@ -1,5 +1,6 @@
 //! The rules for copying a box of bytes between buffers.
 
+use super::Target;
 use super::memory::MemFacts;
 use crate::refusal::{Result, refusal, require};
 use crate::sys::*;
@@ -29,7 +30,7 @@ pub fn check_region(region: [usize; 3]) -> Result {
     Ok(())
 }
 
-pub fn check_copy(from: (&MemFacts, Side), to: (&MemFacts, Side), region: [usize; 3]) -> Result {
+pub fn check_copy(target: &Target, from: (&MemFacts, Side), to: (&MemFacts, Side), region: [usize; 3]) -> Result {
     to.0.check_writable()?;
     check_region(region)?;
     let (source, destination) = (place(from.0, from.1, region)?, place(to.0, to.1, region)?);
@@ -43,7 +44,21 @@ pub fn check_copy(from: (&MemFacts, Side), to: (&MemFacts, Side), region: [usize
         CL_MEM_COPY_OVERLAP,
         "the source and the destination overlap"
     );
+    require!(
+        !target.facts.quirks.coarse_overlap
+            || from.0.mem != to.0.mem
+            || !coarse_overlap((source, from.1), (destination, to.1), region),
+        CL_MEM_COPY_OVERLAP,
+        "this driver takes the source and the destination to overlap, since one spills over its pitch"
+    );
     Ok(())
+}
+
+/// Whether one box spills over its pitch to where the other begins, and they start less than a generous span apart.
+fn coarse_overlap((a, a_side): (Placed, Side), (b, b_side): (Placed, Side), region: [usize; 3]) -> bool {
+    let spills = |d: usize, pitch: usize| a_side.origin[d].abs_diff(b_side.origin[d]) + region[d] > pitch;
+    let generous_span = a.span.saturating_add(a.row).saturating_add(a.slice);
+    (spills(0, a.row) || region[2] > 1 && spills(1, a.slice / a.row)) && a.start.abs_diff(b.start) < generous_span
 }
 
 fn place(buffer: &MemFacts, side: Side, region: [usize; 3]) -> Result<Placed> {

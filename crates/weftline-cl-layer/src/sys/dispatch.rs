@@ -96,6 +96,7 @@ functions! {
     10 clRetainCommandQueue(queue: Queue) -> i32;
     11 clReleaseCommandQueue(queue: Queue) -> i32;
     12 clGetCommandQueueInfo(queue: Queue, name: u32, room: usize, value: Out, size: *mut usize) -> i32;
+    14 clCreateBuffer(context: Context, flags: u64, size: usize, host: Out, status: *mut i32) -> Mem;
     15 clCreateImage2D(context: Context, flags: u64, format: In, width: usize, height: usize, pitch: usize, host: Out,
         status: *mut i32) -> Mem;
     16 clCreateImage3D(context: Context, flags: u64, format: In, width: usize, height: usize, depth: usize,
@@ -109,6 +110,8 @@ functions! {
     25 clGetSamplerInfo(sampler: Sampler, name: u32, room: usize, value: Out, size: *mut usize) -> i32;
     28 clRetainProgram(program: Program) -> i32;
     29 clReleaseProgram(program: Program) -> i32;
+    30 clBuildProgram(program: Program, count: u32, devices: *const Device, options: *const c_char, notify: In,
+        data: Out) -> i32;
     32 clGetProgramInfo(program: Program, name: u32, room: usize, value: Out, size: *mut usize) -> i32;
     33 clGetProgramBuildInfo(program: Program, device: Device, name: u32, room: usize, value: Out,
         size: *mut usize) -> i32;

@@ -6,7 +6,7 @@
 use super::Table;
 use crate::driver::{Owned, Query, Stamps};
 use crate::refusal::Result;
-use crate::sys::Event;
+use crate::sys::{CL_PROFILING_COMMAND_END, Event};
 
 pub static REPLAYS: Table<Event, Replay> = Table::new();
 
@@ -18,6 +18,8 @@ pub struct Replay {
 impl Replay {
     /// The earliest value of a stamp in the replay that `last` ends. It is not available before `last` is complete.
     pub fn earliest(&self, last: Event, stamp: u32) -> Result<u64> {
+        // Some drivers give an event's early stamps before it is complete, but none its end.
+        Stamps(last).info::<u64>(CL_PROFILING_COMMAND_END)?;
         let of_last = Stamps(last).info::<u64>(stamp)?;
         self.first.iter().try_fold(of_last, |time, event| Ok(time.min(Stamps(event.get()).info(stamp)?)))
     }

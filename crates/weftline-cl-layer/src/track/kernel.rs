@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
-use super::program::{LINKED, Linked};
+use super::program::{BUILDS, Build};
 use super::setters::Extensions;
 use super::{Released, Table};
 use crate::driver::{Owned, Query};
@@ -86,7 +86,7 @@ pub struct Tracked {
     cells: Box<[Cell]>,
     exec_info: Mutex<ExecInfo>,
     pub extensions: Extensions,
-    pub linked: Option<Arc<Linked>>,
+    pub build: Option<Arc<Build>>,
 }
 
 impl Tracked {
@@ -150,14 +150,14 @@ impl Tracked {
     }
 }
 
-fn insert(handle: Kernel, count: usize, linked: Option<Arc<Linked>>) -> Arc<Tracked> {
+fn insert(handle: Kernel, count: usize, build: Option<Arc<Build>>) -> Arc<Tracked> {
     let tracked = Arc::new(Tracked {
         handle,
         alive: AtomicBool::new(true),
         cells: (0..count).map(|_| Cell::default()).collect(),
         exec_info: Mutex::default(),
         extensions: Extensions::default(),
-        linked,
+        build,
     });
     if let Some(displaced) = KERNELS.insert(handle, tracked.clone()) {
         displaced.alive.store(false, Relaxed);
@@ -167,13 +167,13 @@ fn insert(handle: Kernel, count: usize, linked: Option<Arc<Linked>>) -> Arc<Trac
 
 pub fn created(kernel: Kernel, program: Program) {
     if let Ok(count) = kernel.info::<u32>(CL_KERNEL_NUM_ARGS) {
-        insert(kernel, count as usize, LINKED.get(program));
+        insert(kernel, count as usize, BUILDS.get(program));
     }
 }
 
 pub fn cloned(clone: Kernel, original: Kernel) {
     let Some(original) = KERNELS.get(original) else { return };
-    let clone = insert(clone, original.cells.len(), original.linked.clone());
+    let clone = insert(clone, original.cells.len(), original.build.clone());
     let settings = original.settings();
     *clone.exec_info.lock() = settings.exec_info;
     for (index, argument) in (0..).zip(settings.arguments) {

@@ -1,4 +1,4 @@
-//! Whether a program allows partial work-groups. For a linked one that depends on inputs that may be long gone.
+//! How a program was built, where queries fall short: a linked program's inputs may be long gone.
 
 use std::sync::Arc;
 
@@ -6,24 +6,38 @@ use super::Table;
 use crate::driver::Query;
 use crate::sys::*;
 
-pub static LINKED: Table<Program, Linked> = Table::new();
+/// An entry counts references from its build on, so it may go before its program does, but never after.
+pub static BUILDS: Table<Program, Build> = Table::new();
 
-pub struct Linked {
-    /// The devices for which some input demands uniform groups.
-    uniform_on: Vec<Device>,
+/// The last build or link of a program.
+pub struct Build {
+    /// Empty if it was for all devices.
+    devices: Vec<Device>,
+    /// For a link, the devices on which some input demands uniform groups.
+    uniform_on: Option<Vec<Device>>,
 }
 
-pub fn linked(program: Program, context: Context, inputs: &[Program]) {
+impl Build {
+    pub fn was_for(&self, device: Device) -> bool {
+        self.devices.is_empty() || self.devices.contains(&device)
+    }
+}
+
+pub fn built(program: Program, devices: &[Device]) {
+    BUILDS.insert(program, Arc::new(Build { devices: devices.to_vec(), uniform_on: None }));
+}
+
+pub fn linked(program: Program, context: Context, devices: &[Device], inputs: &[Program]) {
     let mut uniform_on = context.list::<Device>(CL_CONTEXT_DEVICES).unwrap_or_default();
     uniform_on
-        .retain(|&device| inputs.iter().any(|&input| demands_uniform(input, LINKED.get(input).as_deref(), device)));
-    LINKED.insert(program, Arc::new(Linked { uniform_on }));
+        .retain(|&device| inputs.iter().any(|&input| demands_uniform(input, BUILDS.get(input).as_deref(), device)));
+    BUILDS.insert(program, Arc::new(Build { devices: devices.to_vec(), uniform_on: Some(uniform_on) }));
 }
 
 /// Whether the program is known to demand uniform groups. A binary may hide such a demand.
-pub fn demands_uniform(program: Program, linked: Option<&Linked>, device: Device) -> bool {
-    if let Some(linked) = linked {
-        return linked.uniform_on.contains(&device);
+pub fn demands_uniform(program: Program, build: Option<&Build>, device: Device) -> bool {
+    if let Some(Build { uniform_on: Some(devices), .. }) = build {
+        return devices.contains(&device);
     }
     let from_source = program.info_size(CL_PROGRAM_SOURCE).is_ok_and(|size| size > 1);
     (program, device).text(CL_PROGRAM_BUILD_OPTIONS).is_ok_and(|options| options_demand_uniform(&options, from_source))

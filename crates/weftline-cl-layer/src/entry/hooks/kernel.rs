@@ -1,19 +1,16 @@
-//! Follows the lives of kernels and linked programs, and every function that sets an argument.
+//! Follows the lives of kernels, and every function that sets an argument.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::slice;
 
+use super::noted;
 use crate::driver::BELOW;
 use crate::entry::contained;
 use crate::sys::*;
 use crate::track::kernel::{self, AddressSetter, Argument, InfoSetter};
-use crate::track::program::{self, LINKED};
 use crate::track::setters;
 
 pub fn install(table: &Dispatch) {
-    table.replace(slot::clLinkProgram, link);
-    table.replace(slot::clRetainProgram, retain_program);
-    table.replace(slot::clReleaseProgram, release_program);
     table.replace(slot::clCreateKernel, create);
     table.replace(slot::clCreateKernelsInProgram, create_all);
     table.replace(slot::clCloneKernel, clone);
@@ -22,47 +19,6 @@ pub fn install(table: &Dispatch) {
     table.replace(slot::clSetKernelArg, set_argument);
     table.replace(slot::clSetKernelArgSVMPointer, set_svm_pointer);
     table.replace(slot::clSetKernelExecInfo, set_exec_info);
-}
-
-/// Notes something if the driver has accepted the call, and passes its status on.
-#[inline]
-fn noted<T>(status: i32, note: impl FnOnce() -> T) -> i32 {
-    if status == CL_SUCCESS {
-        contained(note);
-    }
-    status
-}
-
-unsafe extern "system" fn link(
-    context: Context,
-    device_count: u32,
-    devices: *const Device,
-    options: *const c_char,
-    count: u32,
-    inputs: *const Program,
-    notify: *const c_void,
-    data: *mut c_void,
-    status: *mut i32,
-) -> Program {
-    // SAFETY: the call is passed on as it came, and the driver makes a program only from a valid list of inputs.
-    unsafe {
-        let linked = BELOW.clLinkProgram(context, device_count, devices, options, count, inputs, notify, data, status);
-        if linked != Program(0) && !inputs.is_null() {
-            contained(|| program::linked(linked, context, slice::from_raw_parts(inputs, count as usize)));
-        }
-        linked
-    }
-}
-
-unsafe extern "system" fn retain_program(program: Program) -> i32 {
-    // SAFETY: the call is passed on as it came.
-    noted(unsafe { BELOW.clRetainProgram(program) }, || LINKED.retain(program))
-}
-
-unsafe extern "system" fn release_program(program: Program) -> i32 {
-    contained(|| LINKED.release(program));
-    // SAFETY: the call is passed on as it came.
-    unsafe { BELOW.clReleaseProgram(program) }
 }
 
 unsafe extern "system" fn create(program: Program, name: *const c_char, status: *mut i32) -> Kernel {

@@ -1,0 +1,30 @@
+//! Where a driver departs from the specification in a way that the layer must allow for.
+
+use super::Query;
+use crate::refusal::Result;
+use crate::sys::*;
+
+#[derive(Clone, Copy)]
+pub struct Quirks {
+    /// On an out-of-order queue, a marker waits for every earlier command, whatever its wait list says.
+    pub markers_wait_for_all: bool,
+    /// A program has one build status for all its devices, and a launch on a device left out of the last build aborts.
+    pub one_build_status: bool,
+    /// A rectangle whose rows or slices spill into the next is tested for overlap more coarsely than specified.
+    pub coarse_overlap: bool,
+    /// `clSetKernelExecInfo` accepts any name.
+    pub accepts_any_exec_info: bool,
+}
+
+impl Quirks {
+    pub fn of(device: Device) -> Result<Self> {
+        let pocl =
+            device.info::<Platform>(CL_DEVICE_PLATFORM)?.text(CL_PLATFORM_NAME)? == b"Portable Computing Language";
+        Ok(Self {
+            markers_wait_for_all: pocl,
+            one_build_status: pocl,
+            coarse_overlap: pocl,
+            accepts_any_exec_info: pocl,
+        })
+    }
+}
