@@ -26,7 +26,8 @@ use std::ptr::NonNull;
 use std::time::Instant;
 
 pub(crate) use command::*;
-pub(crate) use function::*;
+pub(crate) use function::{Code, Function, Source};
+pub use function::{Parameter, ParameterKind};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -43,6 +44,19 @@ pub enum Backend {
     /// A simulated device, made by the `sim` module.
     #[cfg(feature = "sim")]
     Sim,
+}
+
+/// As selectors spell it.
+impl std::fmt::Display for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Host => "host",
+            Self::OpenCl => "opencl",
+            Self::Cuda => "cuda",
+            #[cfg(feature = "sim")]
+            Self::Sim => "sim",
+        })
+    }
 }
 
 /// The facts about a device that the layers above decide by. Known without making a context.

@@ -25,7 +25,7 @@ macro_rules! symbols {
             $(pub $maybe: Option<unsafe extern "C" fn($($input_type),*) -> $output>,)*
         }
 
-        #[allow(non_snake_case, clippy::too_many_arguments)]
+        #[allow(non_snake_case, dead_code, clippy::too_many_arguments)]
         impl $table {
             /// Fails with a sentence that names the missing function.
             fn load(library: &'static libloading::Library) -> std::result::Result<Self, String> {

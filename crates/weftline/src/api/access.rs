@@ -1,0 +1,135 @@
+//! What a task declares about a range, and the checks on a task's ranges.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use super::refusal;
+use crate::engine::{BufferCore, Engine, Size, Task};
+use crate::error::{ErrorKind, Result};
+use crate::exec::Label;
+use crate::plan::{Mode, overlap};
+
+/// With more ranges than this, a task's overlaps are found by sorting.
+const FEW_RANGES: usize = 16;
+
+/// A range that a task reads, from [`Buffer::read`](crate::Buffer::read).
+#[derive(Debug, Clone)]
+pub struct Reads<T>(pub(super) Access, pub(super) PhantomData<T>);
+
+/// A range that a task writes, from [`Buffer::read_write`](crate::Buffer::read_write) or
+/// [`Buffer::discard_write`](crate::Buffer::discard_write).
+#[derive(Debug, Clone)]
+pub struct Writes<T>(pub(super) Access, pub(super) PhantomData<T>);
+
+#[derive(Clone)]
+pub(super) struct Access {
+    pub buffer: Arc<BufferCore>,
+    /// Not yet checked.
+    pub elements: Range<usize>,
+    pub mode: Mode,
+}
+
+impl Access {
+    #[inline]
+    pub fn new(buffer: &Arc<BufferCore>, range: impl RangeBounds<usize>, mode: Mode) -> Self {
+        // A bound that saturates is still beyond every buffer.
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => buffer.len,
+        };
+        Self { buffer: buffer.clone(), elements: start..end, mode }
+    }
+
+    #[inline]
+    pub fn bytes(&self, label: Label) -> Result<Range<usize>> {
+        let (Range { start, end }, buffer) = (self.elements.clone(), &*self.buffer);
+        if start <= end && end <= buffer.len {
+            return Ok(start * buffer.element_size..end * buffer.element_size);
+        }
+        let fault = if start.max(end) > buffer.len { "is outside" } else { "is reversed, in" };
+        Err(refusal(
+            label,
+            ErrorKind::OutOfBounds,
+            format_args!("the range {start}..{end} {fault} {buffer}, which has {} elements", buffer.len),
+        ))
+    }
+
+    /// Checks the access, and makes it the task's next span in the memory of the task's device.
+    #[inline]
+    pub fn add_to(self, task: &mut Task, engine: &Engine) -> Result<()> {
+        let (device, buffer) = (&engine.devices[task.device], &*self.buffer);
+        if !std::ptr::eq(&*buffer.engine, engine) {
+            return Err(refusal(
+                task.label,
+                ErrorKind::InvalidArgument,
+                format_args!("{buffer} belongs to another runtime"),
+            ));
+        }
+        let bytes = self.bytes(task.label)?;
+        if buffer.bytes() > device.max_buffer {
+            let (size, selector, limit) = (Size(buffer.bytes()), &device.selector, Size(device.max_buffer));
+            let message = format!(
+                "{buffer} has {size}, but {selector} shares only buffers of up to {limit}; turn `zero_copy` off"
+            );
+            return Err(refusal(task.label, ErrorKind::OutOfMemory, message));
+        }
+        task.add_span(self.buffer, device.memory, bytes, self.mode);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {:?} of {}", self.mode, self.elements, self.buffer)
+    }
+}
+
+/// Refuses a write that overlaps another range of the task. The spans in `repeats` are copies of earlier ones.
+#[inline]
+pub(super) fn check_aliases(task: &Task, repeats: &[usize]) -> Result<()> {
+    let spans = &task.spans;
+    let clash = |&(a, b): &(usize, usize)| {
+        let (first, second) = (&spans[a], &spans[b]);
+        first.buffer == second.buffer
+            && (first.mode.writes() || second.mode.writes())
+            && overlap(&first.range, &second.range)
+            && !repeats.contains(&a)
+            && !repeats.contains(&b)
+    };
+    let found = if spans.len() <= FEW_RANGES {
+        (1..spans.len()).flat_map(|b| (0..b).map(move |a| (a, b))).find(clash)
+    } else {
+        likeliest_clashes(task, repeats).into_iter().find(clash)
+    };
+    let Some((a, b)) = found else { return Ok(()) };
+    let (buffer, size) = (&task.buffers[a], task.buffers[a].element_size);
+    let [a, b] = [a, b].map(|span| spans[span].range.start / size..spans[span].range.end / size);
+    let message = format!(
+        "the ranges {a:?} and {b:?} of {buffer} overlap, and one is written; to work in place, use one `read_write`"
+    );
+    Err(refusal(task.label, ErrorKind::Aliased, message))
+}
+
+/// Pairs each range with the read and the write that reach furthest among those that start no later.
+fn likeliest_clashes(task: &Task, repeats: &[usize]) -> Vec<(usize, usize)> {
+    let spans = &task.spans;
+    let mut order: Vec<_> =
+        (0..spans.len()).filter(|span| !spans[*span].range.is_empty() && !repeats.contains(span)).collect();
+    order.sort_unstable_by_key(|span| (spans[*span].buffer, spans[*span].range.start));
+    let (mut pairs, mut furthest) = (Vec::new(), [None::<usize>; 2]);
+    for span in order {
+        pairs.extend(furthest.iter().flatten().map(|earlier| (*earlier, span)));
+        let reach = |span: usize| (spans[span].buffer, spans[span].range.end);
+        let slot = &mut furthest[usize::from(spans[span].mode.writes())];
+        *slot = Some(slot.filter(|earlier| reach(*earlier) >= reach(span)).unwrap_or(span));
+    }
+    pairs
+}

@@ -1,0 +1,180 @@
+//! A runtime's settings, and finding its devices.
+
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use super::runtime::{Owner, select};
+use super::{Device, Runtime, label};
+use crate::backend::cache::DiskCache;
+use crate::backend::{Backend, Driver};
+use crate::engine::{Engine, Settings};
+use crate::error::Result;
+use crate::exec::Pressure;
+
+type Found = Result<Vec<Arc<dyn Driver>>, String>;
+
+/// Drivers are looked for once, and their contexts are shared by every runtime of the process.
+static FOUND: LazyLock<[(Backend, Found); 2]> = LazyLock::new(|| {
+    #[cfg(feature = "cuda")]
+    let cuda = crate::backend::cuda::discover();
+    #[cfg(not(feature = "cuda"))]
+    let cuda = Err("weftline was built without its `cuda` feature".into());
+    #[cfg(feature = "opencl")]
+    let opencl = crate::backend::opencl::discover();
+    #[cfg(not(feature = "opencl"))]
+    let opencl = Err("weftline was built without its `opencl` feature".into());
+    [(Backend::Cuda, cuda), (Backend::OpenCl, opencl)]
+});
+
+/// The settings of a [`Runtime`], from [`Runtime::builder`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct RuntimeBuilder {
+    default_device: Option<String>,
+    device_memory_limit: Option<u64>,
+    zero_copy: bool,
+    batching: bool,
+    pressure: Pressure,
+    kernel_cache: Option<PathBuf>,
+    check: bool,
+    #[cfg(feature = "sim")]
+    simulator: Option<crate::sim::Simulator>,
+}
+
+impl Default for RuntimeBuilder {
+    fn default() -> Self {
+        let kernel_cache = match std::env::var_os("WEFTLINE_CACHE") {
+            Some(folder) => Some(PathBuf::from(folder)).filter(|folder| !folder.as_os_str().is_empty()),
+            None => dirs::cache_dir().map(|folder| folder.join("weftline")),
+        };
+        Self {
+            default_device: None,
+            device_memory_limit: None,
+            zero_copy: true,
+            batching: true,
+            pressure: Pressure { tasks: 65_536, superseded_bytes: 1 << 30 },
+            kernel_cache,
+            check: variable("WEFTLINE_CHECK").is_some_and(|value| value != "0"),
+            #[cfg(feature = "sim")]
+            simulator: None,
+        }
+    }
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
+}
+
+impl RuntimeBuilder {
+    /// The default device, in place of the one that `WEFTLINE_DEVICE` names. Host memory is taken in the form that suits
+    /// it best.
+    pub fn default_device(self, selector: &str) -> Self {
+        Self { default_device: Some(selector.into()), ..self }
+    }
+
+    /// Bytes of buffer data that each device other than the host may hold; by default, all that it can.
+    /// Zero-copy memory is not counted.
+    pub fn device_memory_limit(self, bytes: u64) -> Self {
+        Self { device_memory_limit: Some(bytes), ..self }
+    }
+
+    /// Whether devices that can work in host memory do so. On by default.
+    pub fn zero_copy(self, on: bool) -> Self {
+        Self { zero_copy: on, ..self }
+    }
+
+    /// Whether runs of short launches go to the driver together. On by default.
+    pub fn batching(self, on: bool) -> Self {
+        Self { batching: on, ..self }
+    }
+
+    /// With more unfinished tasks than this, submitting waits for some to finish. 65,536 by default.
+    pub fn max_unfinished_tasks(mut self, tasks: usize) -> Self {
+        self.pressure.tasks = tasks;
+        self
+    }
+
+    /// With more bytes than this in dropped or overwritten blocks that unfinished tasks still use, submitting waits
+    /// likewise. 1 GiB by default.
+    pub fn max_superseded_bytes(mut self, bytes: u64) -> Self {
+        self.pressure.superseded_bytes = bytes;
+        self
+    }
+
+    /// The folder for compiled kernels, or none. By default `WEFTLINE_CACHE`, else `weftline` in the user's cache.
+    pub fn kernel_cache(self, folder: Option<PathBuf>) -> Self {
+        Self { kernel_cache: folder, ..self }
+    }
+
+    /// Whether every launch is checked for writes that it did not declare, and for discarded elements that it leaves
+    /// unwritten. This is slow. Off by default, unless `WEFTLINE_CHECK=1`.
+    pub fn check(self, on: bool) -> Self {
+        Self { check: on, ..self }
+    }
+
+    /// Gives the runtime the host and the simulator's devices, `sim:0` and so on, and no others.
+    #[cfg(feature = "sim")]
+    pub fn simulate(self, simulator: &crate::sim::Simulator) -> Self {
+        Self { simulator: Some(simulator.clone()), ..self }
+    }
+
+    /// Finds the devices and starts the runtime.
+    ///
+    /// # Errors
+    /// `DeviceNotFound` if the default device does not exist.
+    #[track_caller]
+    pub fn build(self) -> Result<Runtime> {
+        let caller = label("").caller;
+        self.start().map_err(|error| error.at(caller))
+    }
+
+    fn start(self) -> Result<Runtime> {
+        #[cfg(feature = "sim")]
+        let simulated = self.simulator.as_ref().map(crate::sim::Simulator::drivers);
+        #[cfg(not(feature = "sim"))]
+        let simulated: Option<Vec<Arc<dyn Driver>>> = None;
+
+        let (found, from_environment) =
+            if simulated.is_some() { (&[][..], None) } else { (&FOUND[..], variable("WEFTLINE_DEVICE")) };
+        let first_is_best = simulated.is_some();
+        let drivers =
+            simulated.unwrap_or_else(|| found.iter().flat_map(|(_, found)| found.iter().flatten().cloned()).collect());
+        let missing: Arc<[_]> =
+            found.iter().filter_map(|(backend, found)| Some((*backend, found.as_ref().err()?.clone()))).collect();
+
+        let backends: Vec<_> =
+            [Backend::Host].into_iter().chain(drivers.iter().map(|driver| driver.description().backend)).collect();
+        let default_device = match (&self.default_device, from_environment) {
+            (Some(selector), _) => select(selector, &backends, &missing)?,
+            (None, Some(selector)) => {
+                select(&selector, &backends, &missing).map_err(|error| error.about("WEFTLINE_DEVICE"))?
+            }
+            (None, None) if first_is_best => drivers.len().min(1),
+            (None, None) => fastest(&drivers),
+        };
+
+        let owner = Arc::new(Owner(Arc::new(Engine::new(Settings {
+            drivers,
+            default_device,
+            device_memory_limit: self.device_memory_limit,
+            zero_copy: self.zero_copy,
+            batching: self.batching,
+            pressure: self.pressure,
+            cache: DiskCache { folder: self.kernel_cache },
+            check: self.check,
+        })?)));
+        let devices: Arc<[_]> = (0..backends.len()).map(|index| Device { owner: owner.clone(), index }).collect();
+        tracing::debug!(?devices, ?missing, default_device, "the runtime has started");
+        Ok(Runtime { devices, default_device, missing })
+    }
+}
+
+/// CUDA, then OpenCL's GPUs, then its CPUs, then the host; the first of equals.
+fn fastest(drivers: &[Arc<dyn Driver>]) -> usize {
+    let merit = |index: &usize| {
+        let device = drivers[index - 1].description();
+        (device.backend == Backend::Cuda, !device.is_cpu, device.speed)
+    };
+    (1..=drivers.len()).rev().max_by_key(merit).unwrap_or(0)
+}

@@ -1,0 +1,80 @@
+//! A device's handle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Queue;
+use super::runtime::Owner;
+use crate::Backend;
+use crate::engine::{DeviceInfo, Engine};
+use crate::ids::MemoryId;
+
+/// Something that runs kernels: the host, a CUDA device or an OpenCL device.
+#[derive(Clone)]
+pub struct Device {
+    pub(super) owner: Arc<Owner>,
+    pub(super) index: usize,
+}
+
+impl Device {
+    /// What its driver calls it.
+    pub fn name(&self) -> &str {
+        &self.info().description.name
+    }
+
+    /// The kind of driver behind it.
+    pub fn backend(&self) -> Backend {
+        self.info().description.backend
+    }
+
+    /// What [`Runtime::device`](crate::Runtime::device) takes to find it, such as `cuda:0`.
+    pub fn selector(&self) -> &str {
+        &self.info().selector
+    }
+
+    /// The name of its OpenCL platform, or of its back end.
+    pub fn platform(&self) -> &str {
+        &self.info().description.platform
+    }
+
+    /// Its driver's version, as the driver writes it.
+    pub fn driver_version(&self) -> &str {
+        &self.info().description.version
+    }
+
+    /// The size of its memory.
+    pub fn memory_bytes(&self) -> u64 {
+        self.info().description.memory_bytes
+    }
+
+    /// Whether its kernels run on the host's processor.
+    pub fn is_cpu(&self) -> bool {
+        self.info().description.is_cpu
+    }
+
+    /// Whether it works in host memory, so that nothing is copied to or from it.
+    pub fn shares_host_memory(&self) -> bool {
+        self.info().memory == MemoryId::HOST
+    }
+
+    /// A new queue that places its tasks on this device. Queues are cheap.
+    pub fn new_queue(&self) -> Queue {
+        Queue::new(self.clone())
+    }
+
+    #[inline]
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.owner.0
+    }
+
+    #[inline]
+    pub(super) fn info(&self) -> &DeviceInfo {
+        &self.engine().devices[self.index]
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({}, {:?})", self.selector(), self.name())
+    }
+}

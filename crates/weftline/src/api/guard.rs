@@ -1,0 +1,213 @@
+//! The host's views of a buffer: snapshots and host writes.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, Range};
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::access::Access;
+use super::{Buffer, Element, check_may_wait, label, recording, refusal};
+use crate::engine::{BufferCore, Engine, HostBytes, HostRead};
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::Label;
+use crate::plan::Mode;
+
+/// The elements that `bytes` holds. They are initialised and aligned, since every block starts at a multiple of 128 bytes
+/// and at an element.
+fn elements<T>(bytes: &HostBytes) -> *mut [T] {
+    match bytes.start() {
+        Some(start) => std::ptr::slice_from_raw_parts_mut(start.cast(), bytes.len / size_of::<T>()),
+        None => std::ptr::slice_from_raw_parts_mut(NonNull::dangling().as_ptr(), 0),
+    }
+}
+
+/// The values of a range at the moment of the call. It holds no task back and may outlive its buffer.
+pub struct Snapshot<T>(Values<T>);
+
+enum Values<T> {
+    Pinned(HostRead),
+    Copied(Vec<T>),
+}
+
+impl<T> Deref for Snapshot<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match &self.0 {
+            // SAFETY: the bytes' writers are done, later writes go to other blocks while the pin lives, and a snapshot is
+            // made only for an `Element`, for which any bytes are a value.
+            Values::Pinned(read) => unsafe { &*elements(&read.bytes) },
+            Values::Copied(values) => values,
+        }
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Snapshot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self[..].fmt(f)
+    }
+}
+
+/// A [`Snapshot`] on its way, from [`Buffer::host_read_async`]. Await it, or call [`wait`](Self::wait).
+#[must_use]
+pub struct PendingSnapshot<T> {
+    /// Not to be looked into until it is ready. `None` once a poll has taken it.
+    snapshot: Option<Result<Snapshot<T>>>,
+    engine: Arc<Engine>,
+    label: Label,
+}
+
+impl<T: Element> PendingSnapshot<T> {
+    pub(super) fn new(access: Access, label: Label) -> Self {
+        let engine = access.buffer.engine.clone();
+        let read = recording::check_outside(label)
+            .and_then(|()| engine.host_read(&access.buffer, access.bytes(label)?, label));
+        let snapshot = read.map(|read| match read.is_loan {
+            true => Snapshot(Values::Copied(Snapshot::<T>(Values::Pinned(read)).to_vec())),
+            false => Snapshot(Values::Pinned(read)),
+        });
+        Self { snapshot: Some(snapshot), engine, label }
+    }
+}
+
+impl<T> PendingSnapshot<T> {
+    /// Waits for the values.
+    ///
+    /// # Errors
+    /// As for [`Buffer::host_read`].
+    #[track_caller]
+    pub fn wait(self) -> Result<Snapshot<T>> {
+        let label = label("PendingSnapshot::wait");
+        check_may_wait(label)?;
+        self.wait_as(label)
+    }
+
+    pub(super) fn wait_as(mut self, _label: Label) -> Result<Snapshot<T>> {
+        if let Some(ticket) = self.ticket() {
+            self.engine.exec.wait(ticket);
+        }
+        self.take()
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        self.ticket().is_none_or(|ticket| self.engine.exec.look(ticket))
+    }
+
+    fn ticket(&self) -> Option<&crate::exec::Ticket> {
+        match &self.snapshot {
+            Some(Ok(Snapshot(Values::Pinned(read)))) => read.ready.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The ticket, if any, is done.
+    fn take(&mut self) -> Result<Snapshot<T>> {
+        self.ticket().map_or(Ok(()), |ticket| ticket.result())?;
+        self.snapshot
+            .take()
+            .unwrap_or_else(|| Err(refusal(self.label, ErrorKind::InvalidArgument, "the snapshot was taken already")))
+    }
+}
+
+impl<T> Unpin for PendingSnapshot<T> {}
+
+impl<T> Future for PendingSnapshot<T> {
+    type Output = Result<Snapshot<T>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        check_may_wait(self.label)?;
+        match self.ticket() {
+            Some(ticket) if !self.engine.exec.wake_when_done(ticket, context.waker()) => Poll::Pending,
+            _ => Poll::Ready(self.take()),
+        }
+    }
+}
+
+impl<T> fmt::Debug for PendingSnapshot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PendingSnapshot").field("done", &self.ticket().is_none_or(|ticket| ticket.is_done())).finish()
+    }
+}
+
+/// A host write that ends when this is dropped.
+pub(super) struct OpenWrite {
+    bytes: HostBytes,
+    buffer: Arc<BufferCore>,
+}
+
+impl OpenWrite {
+    /// The buffer's handle must not be usable by anything else while the result is.
+    pub fn begin(buffer: &Arc<BufferCore>, bytes: Range<usize>, mode: Mode, label: Label) -> Result<Self> {
+        Ok(Self { bytes: buffer.engine.begin_host_write(buffer, bytes, mode, label)?, buffer: buffer.clone() })
+    }
+}
+
+impl Drop for OpenWrite {
+    fn drop(&mut self) {
+        self.buffer.engine.end_host_write(&self.buffer);
+    }
+}
+
+/// A range of a buffer, to write on the host. Tasks see the new values once it is dropped.
+pub struct HostWrite<'a, T>(OpenWrite, PhantomData<&'a mut T>);
+
+impl<'a, T> HostWrite<'a, T> {
+    pub(super) fn new(_exclusive: &'a mut Buffer<T>, open: OpenWrite) -> Self {
+        Self(open, PhantomData)
+    }
+}
+
+impl<T> Drop for HostWrite<'_, T> {
+    /// Being here keeps the buffer borrowed until the write has ended, not just until the guard's last use.
+    fn drop(&mut self) {}
+}
+
+/// A [`HostWrite`] that owns its buffer's handle, and so can be stored anywhere.
+pub struct OwnedHostWrite<T>(OpenWrite, Buffer<T>);
+
+impl<T> OwnedHostWrite<T> {
+    pub(super) fn new(buffer: Buffer<T>, open: Result<OpenWrite>) -> Result<Self, (Buffer<T>, Error)> {
+        match open {
+            Ok(open) => Ok(Self(open, buffer)),
+            Err(error) => Err((buffer, error)),
+        }
+    }
+
+    /// Ends the write and gives the buffer back.
+    pub fn finish(self) -> Buffer<T> {
+        self.1
+    }
+}
+
+macro_rules! writable_slice {
+    ($guard:ty) => {
+        impl<T> Deref for $guard {
+            type Target = [T];
+
+            fn deref(&self) -> &[T] {
+                // SAFETY: no unfinished operation or snapshot uses these bytes, and the planner refuses new ones until the
+                // write ends. Only another host write could end it early, and this guard has the buffer's one handle.
+                unsafe { &*elements(&self.0.bytes) }
+            }
+        }
+
+        impl<T> DerefMut for $guard {
+            fn deref_mut(&mut self) -> &mut [T] {
+                // SAFETY: as for `deref`.
+                unsafe { &mut *elements(&self.0.bytes) }
+            }
+        }
+
+        impl<T: fmt::Debug> fmt::Debug for $guard {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self[..].fmt(f)
+            }
+        }
+    };
+}
+writable_slice!(HostWrite<'_, T>);
+writable_slice!(OwnedHostWrite<T>);

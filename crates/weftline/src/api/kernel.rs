@@ -1,0 +1,122 @@
+//! Kernels.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::args::{Unpacker, run_task_code};
+use super::compile::Variants;
+use super::{Args, Device, Grid, Outcome};
+use crate::backend::{Code, Launch, Parameter, Region};
+use crate::error::Result;
+use crate::exec::Label;
+
+/// One function, with a variant for each back end that is to run it. `A` is its arguments.
+///
+/// It is compiled once for each device, on first use, and kept in the kernel cache. It belongs to no runtime.
+///
+/// ```
+/// # use weftline::*;
+/// let scale = Kernel::<(Writes<f32>, f32)>::new("scale")
+///     .opencl("kernel void scale(global float* x, float by) { x[get_global_id(0)] *= by; }")
+///     .cuda(r#"extern "C" __global__ void scale(float* x, float by) { x[blockIdx.x * blockDim.x + threadIdx.x] *= by; }"#)
+///     .host(|_, (x, by)| x.iter_mut().for_each(|x| *x *= by));
+/// ```
+pub struct Kernel<A>(pub(super) Arc<Variants>, PhantomData<fn(A)>);
+
+impl<A: Args> Kernel<A> {
+    /// A kernel with no variant yet. `name` is the entry point of its device code.
+    pub fn new(name: &str) -> Self {
+        Self(Arc::new(Variants::new(name)), PhantomData)
+    }
+
+    /// OpenCL C source.
+    #[must_use]
+    pub fn opencl(self, source: &str) -> Self {
+        self.change(|variants| variants.opencl.source = Some(Code::OpenCl(source.into())))
+    }
+
+    /// A SPIR-V module for OpenCL. Where a device takes none, the OpenCL source is used, if there is any.
+    #[must_use]
+    pub fn spirv(self, module: &[u8]) -> Self {
+        self.change(|variants| variants.opencl.module = Some(Code::SpirV(module.into())))
+    }
+
+    /// Options for the OpenCL compiler, such as `-cl-fast-relaxed-math` or `-DN=4`.
+    #[must_use]
+    pub fn opencl_options(self, options: &[&str]) -> Self {
+        self.change(|variants| variants.opencl.options = options.iter().map(|option| option.to_string()).collect())
+    }
+
+    /// CUDA C++ source, for NVRTC. The entry point is `extern "C"`.
+    #[must_use]
+    pub fn cuda(self, source: &str) -> Self {
+        self.change(|variants| variants.cuda.source = Some(Code::Cuda(source.into())))
+    }
+
+    /// PTX, which needs no NVRTC. It is used in preference to the CUDA source.
+    #[must_use]
+    pub fn ptx(self, module: &str) -> Self {
+        self.change(|variants| variants.cuda.module = Some(Code::Ptx(module.into())))
+    }
+
+    /// Options for NVRTC, such as `--use_fast_math` or `-DN=4`.
+    #[must_use]
+    pub fn cuda_options(self, options: &[&str]) -> Self {
+        self.change(|variants| variants.cuda.options = options.iter().map(|option| option.to_string()).collect())
+    }
+
+    /// Rust code for the host device. It is called once per launch, with whole slices, and may use rayon.
+    #[must_use]
+    pub fn host<R: Outcome>(self, body: impl for<'a> Fn(Grid, A::View<'a>) -> R + Send + Sync + 'static) -> Self {
+        let call = move |launch: &Launch, regions: &[Region]| {
+            // SAFETY: those who call a `HostFunction` promise this of the regions, and `launch` refused overlapping writes.
+            run_task_code(|| unsafe {
+                Unpacker::with(launch, regions, |from| body(Grid::from_geometry(&launch.geometry), A::view(from)))
+            })
+        };
+        self.change(|variants| variants.host = Some(Code::Rust(Arc::new(call))))
+    }
+
+    /// Compiles the kernel for a device now, so that its first launch does not.
+    ///
+    /// # Errors
+    /// `Build`, with the compiler's log; `Unsupported` if it has no variant for the device.
+    #[track_caller]
+    pub fn build(&self, device: &Device) -> Result<()> {
+        self.0.built_for(device, self.label()).map(drop)
+    }
+
+    /// The parameters of its device code, or `None` where the driver cannot tell.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    #[track_caller]
+    pub fn parameters(&self, device: &Device) -> Result<Option<&[Parameter]>> {
+        Ok(self.0.built_for(device, self.label())?.function.parameters.as_deref())
+    }
+
+    #[track_caller]
+    #[inline]
+    pub(super) fn label(&self) -> Label {
+        super::label(self.0.name)
+    }
+
+    fn change(self, change: impl FnOnce(&mut Variants)) -> Self {
+        let mut variants = self.0.unbuilt();
+        change(&mut variants);
+        Self(Arc::new(variants), PhantomData)
+    }
+}
+
+impl<A> Clone for Kernel<A> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<A> fmt::Debug for Kernel<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.0.name).finish()
+    }
+}

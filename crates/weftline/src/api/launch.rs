@@ -1,0 +1,131 @@
+//! Commands that run the user's code: kernel launches and host tasks.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::args::{Packer, Unpacker, run_task_code};
+use super::compile::{Built, host_function};
+use super::grid::refuse_launch;
+use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, checker, label, refusal, signature};
+use crate::backend::{Backend, Function, Geometry, Launch, Region, Work};
+use crate::engine::{Action, Engine, Task};
+use crate::error::{ErrorKind, Result};
+use crate::exec::{Label, Tally};
+
+impl Queue {
+    /// Runs `kernel` on this queue's device. The kernel sees each range as an array of its own, from index 0. An empty
+    /// grid does nothing.
+    ///
+    /// # Safety
+    /// The kernel's device code takes these parameters, has no data race, and keeps to the declared ranges and modes.
+    /// That holds for items added by [`Grid::round_up`], and at every replay, whatever the `Param`s and bindings then
+    /// are. [`RuntimeBuilder::check`](crate::RuntimeBuilder::check) helps to test it.
+    ///
+    /// # Errors
+    /// `OutOfBounds`, `Aliased`, `InvalidGroupSize`, `InvalidArgument` (also for arguments that do not match the device
+    /// code, and for too much local memory), `Build`, `Unsupported`, `OutOfMemory`, `HostWriteAlive` or `DeviceLost`.
+    #[track_caller]
+    #[inline]
+    pub unsafe fn launch<A: Args>(
+        &self,
+        kernel: &Kernel<A>,
+        grid: impl Into<Grid>,
+        args: impl IntoArgs<A>,
+    ) -> Result<Event> {
+        let mut task = self.task(kernel.label())?;
+        let label = task.label;
+        let mut packer = Packer::new(self.engine(), &mut task);
+        packer.pack(args)?;
+        let launch = self.check_launch(kernel.0.built_for(self.device(), label)?, &grid.into(), &mut packer, label)?;
+        let repeats = std::mem::take(&mut packer.repeats);
+        drop(packer);
+        match launch {
+            Some(launch) => (task.work, task.tally) = (Work::Launch(launch), Tally::Launches(1)),
+            None => {
+                task.action = Action::Bring;
+                task.spans.iter_mut().for_each(|span| span.range.end = span.range.start);
+            }
+        }
+        if self.engine().check && task.action == Action::Run {
+            return self.submit_all(checker::guarded(self.engine(), task, &repeats)?, label);
+        }
+        self.submit(&mut task)
+    }
+
+    /// `None` for an empty grid.
+    fn check_launch(
+        &self,
+        built: &Built,
+        grid: &Grid,
+        packer: &mut Packer<'_>,
+        label: Label,
+    ) -> Result<Option<Launch>> {
+        let (backend, function) = (self.device().backend(), &built.function);
+        let geometry = grid.geometry(&function.limits, backend == Backend::Cuda, label)?;
+        check_arguments(function, packer, !matches!(backend, Backend::Cuda | Backend::OpenCl), label)?;
+        if let Some(parameters) = &function.parameters {
+            let types = rustc_hash::FxBuildHasher.hash_one(&packer.types[..]) | 1;
+            if built.checked.load(Relaxed) != types {
+                signature::check(&packer.types, parameters, backend)
+                    .map_err(|why| refusal(label, ErrorKind::InvalidArgument, why))?;
+                built.checked.store(types, Relaxed);
+            }
+        }
+        Ok(geometry.map(|geometry| Launch {
+            function: function.clone(),
+            geometry,
+            arguments: std::mem::take(&mut packer.arguments),
+        }))
+    }
+
+    /// Runs `body` on a host thread, whatever this queue's device, once its ranges are ready. It may block, use rayon and
+    /// submit more work, but may not wait for any. If it returns an error or panics, the ranges that it writes are
+    /// poisoned.
+    ///
+    /// # Errors
+    /// `OutOfBounds`, `Aliased`, `InvalidArgument`, `OutOfMemory` or `HostWriteAlive`.
+    #[track_caller]
+    pub fn host_task<A: Args, R: Outcome>(
+        &self,
+        args: A,
+        body: impl for<'a> FnMut(A::View<'a>) -> R + Send + 'static,
+    ) -> Result<Event> {
+        let label = self.task(label("host_task"))?.label;
+        self.submit(&mut host_task(self.engine(), args, body, label)?)
+    }
+}
+
+#[inline]
+fn check_arguments(function: &Function, packer: &Packer<'_>, is_rust: bool, label: Label) -> Result<()> {
+    if is_rust && !packer.repeats.is_empty() {
+        return Err(refusal(label, ErrorKind::Aliased, "Rust code cannot be given a repeated argument"));
+    }
+    weftline_launch::check_local_memory(&function.limits, packer.local_bytes)
+        .map_err(|violation| refuse_launch(label, &violation))
+}
+
+pub(super) fn host_task<A: Args, R: Outcome>(
+    engine: &Engine,
+    args: A,
+    body: impl for<'a> FnMut(A::View<'a>) -> R + Send + 'static,
+    label: Label,
+) -> Result<Task> {
+    // Never contended, since the replays of a graph run in order.
+    let body = Mutex::new(body);
+    let function = host_function(Arc::new(move |launch: &Launch, regions: &[Region]| {
+        // SAFETY: those who call a `HostFunction` promise this of the regions, and overlapping writes are refused below.
+        run_task_code(|| unsafe { Unpacker::with(launch, regions, |from| body.lock()(A::view(from))) })
+    }));
+    let mut task = Task::new(0, label);
+    let mut packer = Packer::new(engine, &mut task);
+    packer.pack(args)?;
+    check_arguments(&function, &packer, true, label)?;
+    let arguments = std::mem::take(&mut packer.arguments);
+    drop(packer);
+    task.work =
+        Work::Launch(Launch { function, geometry: Geometry { items: [1; 3], group: None, dimensions: 1 }, arguments });
+    Ok(task)
+}

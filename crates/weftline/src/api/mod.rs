@@ -1,0 +1,63 @@
+//! The public types. Each call is checked here, once, and turned into a task.
+
+mod access;
+mod args;
+mod buffer;
+mod builder;
+mod checker;
+mod compile;
+mod device;
+mod dynamic;
+mod event;
+mod graph;
+mod grid;
+mod guard;
+mod kernel;
+mod launch;
+mod native;
+mod pitched;
+mod queue;
+mod recording;
+mod runtime;
+mod signature;
+mod transfers;
+
+pub use self::access::{Reads, Writes};
+pub use self::args::{Args, IntoArgs, Local, Outcome, Param, Value};
+pub use self::buffer::{Buffer, Element};
+pub use self::builder::RuntimeBuilder;
+pub use self::device::Device;
+pub use self::dynamic::{AnyArg, AnyView};
+pub use self::event::{Event, EventFuture};
+pub use self::graph::Graph;
+pub use self::grid::Grid;
+pub use self::guard::{HostWrite, OwnedHostWrite, PendingSnapshot, Snapshot};
+pub use self::kernel::Kernel;
+pub use self::native::NativeTask;
+pub use self::pitched::Pitched;
+pub use self::queue::Queue;
+pub use self::runtime::Runtime;
+use crate::error::{Error, ErrorKind};
+use crate::exec::Label;
+
+#[track_caller]
+#[inline]
+fn label(name: &'static str) -> Label {
+    Label { name, caller: std::panic::Location::caller() }
+}
+
+/// An error of the call that `label` names.
+#[cold]
+fn refusal(label: Label, kind: ErrorKind, message: impl std::fmt::Display) -> Error {
+    Error::new(kind, format!("`{}`: {message}", label.name)).at(label.caller)
+}
+
+/// Refuses a call that could wait, where waiting could deadlock or means nothing.
+#[inline]
+fn check_may_wait(label: Label) -> crate::Result<()> {
+    if crate::exec::is_inside_task() {
+        let advice = "a task may not wait; declare the data as an argument of the task instead";
+        return Err(refusal(label, ErrorKind::WaitInsideTask, advice));
+    }
+    recording::check_outside(label)
+}

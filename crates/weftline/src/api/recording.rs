@@ -1,0 +1,78 @@
+//! The body of a `record` or `group`: what it has collected, and what may not be done inside or outside it.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::refusal;
+use crate::engine::Task;
+use crate::error::{ErrorKind, Result};
+use crate::exec::Label;
+
+thread_local! {
+    /// The id of the innermost body that this thread is in.
+    static INSIDE: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+pub(super) struct Recording {
+    id: u64,
+    outer: Option<Arc<Recording>>,
+    /// `None` once the body has ended.
+    tasks: Mutex<Option<Vec<Task>>>,
+}
+
+/// Refuses what would happen now, and so out of order with the commands around it.
+#[inline]
+pub(super) fn check_outside(label: Label) -> Result<()> {
+    let advice = "inside the body of `record` or `group`, only commands on the queue that it was given are allowed";
+    INSIDE.get().map_or(Ok(()), |_| Err(refusal(label, ErrorKind::InvalidArgument, advice)))
+}
+
+impl Recording {
+    /// The tasks that `body` adds, if it succeeds.
+    pub fn run(outer: Option<Arc<Self>>, body: impl FnOnce(Arc<Self>) -> Result<()>) -> Result<Vec<Task>> {
+        /// Ends the body even if it panics.
+        struct Body(Arc<Recording>, Option<u64>);
+        impl Drop for Body {
+            fn drop(&mut self) {
+                INSIDE.set(self.1);
+                drop(self.0.end());
+            }
+        }
+
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let recording = Arc::new(Self { id: NEXT.fetch_add(1, Relaxed), outer, tasks: Mutex::new(Some(Vec::new())) });
+        let open = Body(recording.clone(), INSIDE.replace(Some(recording.id)));
+        body(recording).map(|()| open.0.end())
+    }
+
+    fn end(&self) -> Vec<Task> {
+        self.tasks.lock().take().unwrap_or_default()
+    }
+
+    /// Its queue may also be used from threads that the body starts.
+    pub fn check_usable(&self, label: Label) -> Result<()> {
+        if self.tasks.lock().is_none() {
+            return Err(ended(label));
+        }
+        if INSIDE.get() == Some(self.id) { Ok(()) } else { check_outside(label) }
+    }
+
+    /// Gives the id for the tasks' event.
+    pub fn add(&self, tasks: Vec<Task>, label: Label) -> Result<u64> {
+        self.tasks.lock().as_mut().ok_or_else(|| ended(label))?.extend(tasks);
+        Ok(self.id)
+    }
+
+    /// Whether this is the body with that id, or lies inside it.
+    pub fn is_within(&self, id: u64) -> bool {
+        self.id == id || self.outer.as_ref().is_some_and(|outer| outer.is_within(id))
+    }
+}
+
+fn ended(label: Label) -> crate::Error {
+    refusal(label, ErrorKind::InvalidArgument, "the queue of a `record` or `group` is used after its body has ended")
+}

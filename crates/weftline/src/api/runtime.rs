@@ -1,0 +1,134 @@
+//! The runtime's handle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Buffer, Device, Element, RuntimeBuilder, check_may_wait, label};
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::{Backend, Stats};
+
+/// The devices of this machine, and the order of all work on them.
+///
+/// Clones share one runtime. Dropping the last `Runtime`, [`Device`], [`Queue`](crate::Queue) or
+/// [`Graph`](crate::Graph) waits for the submitted work, unless that happens inside a task; buffers stay readable.
+#[derive(Clone)]
+pub struct Runtime {
+    pub(super) devices: Arc<[Device]>,
+    pub(super) default_device: usize,
+    pub(super) missing: Arc<[(Backend, String)]>,
+}
+
+/// Shared by the handles that can submit work. Buffers and events hold only the engine.
+pub(super) struct Owner(pub Arc<Engine>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if !crate::exec::is_inside_task() {
+            self.0.exec.drain(None);
+        }
+    }
+}
+
+impl Runtime {
+    /// A runtime with the default settings. It starts with no driver installed.
+    ///
+    /// # Errors
+    /// `DeviceNotFound` if `WEFTLINE_DEVICE` names no device.
+    #[track_caller]
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// A runtime with other settings.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    /// The host, then the CUDA devices, then the OpenCL devices.
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// Each back end that has no device here, with the reason.
+    pub fn missing_backends(&self) -> &[(Backend, String)] {
+        &self.missing
+    }
+
+    /// The device that a selector names: `host`, `cuda`, `cuda:0`, `opencl`, `opencl:1`.
+    ///
+    /// # Errors
+    /// `DeviceNotFound`, with the devices that there are.
+    #[track_caller]
+    pub fn device(&self, selector: &str) -> Result<Device> {
+        let backends: Vec<_> = self.devices.iter().map(Device::backend).collect();
+        let index = select(selector, &backends, &self.missing).map_err(|error| error.at(label("").caller))?;
+        Ok(self.devices[index].clone())
+    }
+
+    /// The device that `WEFTLINE_DEVICE` names, else the fastest found.
+    pub fn default_device(&self) -> Device {
+        self.devices[self.default_device].clone()
+    }
+
+    /// A buffer of `len` zeros. It takes no memory anywhere until it is used.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the size overflows, or `T` has no size or an alignment above 128.
+    #[track_caller]
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        Buffer::zeros(self.engine(), len, label("zeros"))
+    }
+
+    /// A buffer with a copy of `data`, which is on the host until a task needs it elsewhere.
+    ///
+    /// # Errors
+    /// As for [`zeros`](Self::zeros), and `OutOfMemory`.
+    #[track_caller]
+    pub fn buffer_from<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
+        Buffer::from_slice(self.engine(), data, label("buffer_from"))
+    }
+
+    /// Waits for all work submitted so far.
+    ///
+    /// # Errors
+    /// The earliest failure of that work that no `wait` of a queue or of the runtime has returned. The others are
+    /// cleared.
+    #[track_caller]
+    pub fn wait(&self) -> Result<()> {
+        check_may_wait(label("Runtime::wait"))?;
+        self.engine().exec.wait_for_all(None)
+    }
+
+    /// Totals since the start; exact once [`wait`](Self::wait) has returned.
+    pub fn stats(&self) -> Stats {
+        self.engine().exec.stats()
+    }
+
+    fn engine(&self) -> &Arc<Engine> {
+        self.devices[0].engine()
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("devices", &self.devices).finish_non_exhaustive()
+    }
+}
+
+/// The index of the device that `selector` names, among devices with these back ends.
+pub(super) fn select(selector: &str, backends: &[Backend], missing: &[(Backend, String)]) -> Result<usize> {
+    let (name, number) = selector.split_once(':').unwrap_or((selector, "0"));
+    let number = number.parse::<usize>().ok().filter(|_| !number.starts_with('+'));
+    let mut of_backend = (0..backends.len()).filter(|index| backends[*index].to_string() == name);
+    number.and_then(|number| of_backend.nth(number)).ok_or_else(|| {
+        let selector_of = |index: usize| match backends[index] {
+            Backend::Host => "host".into(),
+            backend => format!("{backend}:{}", backends[..index].iter().filter(|other| **other == backend).count()),
+        };
+        let known = (0..backends.len()).map(selector_of).collect::<Vec<_>>().join(", ");
+        let why = missing.iter().find(|(backend, _)| backend.to_string() == name);
+        let why = why.map(|(_, why)| format!(" ({why})")).unwrap_or_default();
+        Error::new(ErrorKind::DeviceNotFound, format!("there is no device {selector:?}{why}; the devices are {known}"))
+    })
+}

@@ -1,0 +1,136 @@
+//! Turns what the planner decides into the executor's operations.
+
+use super::task::site_of;
+use super::{Action, Engine, Stop, Task, storage};
+use crate::backend::{Pattern, Route, Work};
+use crate::exec::{Label, Scope, Session, Site, Storage, Submission, Tally, Ticket};
+use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
+use crate::plan::{Bytes, Need, Planner, Schedule};
+
+pub(super) struct Bridge<'a> {
+    pub session: Session<'a>,
+    pub engine: &'a Engine,
+    /// Storage that was fetched for this request.
+    pub stock: Vec<Storage>,
+    /// Part of the request has been planned, so the planner may no longer stop to ask for storage.
+    pub committed: bool,
+    /// The call that the planner's own operations serve, and its queue.
+    pub label: Label,
+    pub scope: Option<&'a Scope>,
+}
+
+impl Bridge<'_> {
+    #[inline]
+    pub fn check_device(&self, device: usize) -> Result<(), Stop> {
+        let lost = |cause: &crate::Error| {
+            cause.clone().about(format_args!("{} is lost", self.engine.devices[device].selector))
+        };
+        self.session.loss(device).map_or(Ok(()), |cause| Err(Stop::Error(lost(cause))))
+    }
+
+    /// Adds the task that the planner has just prepared, which also follows `after`.
+    #[inline]
+    pub fn add_task(&mut self, planner: &mut Planner, task: &Task, work: Work, after: &[OpId]) -> Ticket {
+        let after = after.iter().copied();
+        let edges = planner.edges().iter().copied().chain(after.clone().map(Edge::order));
+        let op = match (&task.action, self.scope) {
+            (Action::Run, _) => {
+                let site = site_of(task.device);
+                let submission =
+                    Submission { site, work, replay: None, tally: task.tally, label: task.label, is_task: true };
+                let inset = |place: &Place| match place.len {
+                    0 => *place,
+                    len => Place { offset: place.offset + task.margin, len: len - 2 * task.margin, ..*place },
+                };
+                let places = planner.places().iter().map(inset).zip(task.spans.iter().map(|span| span.mode.writes()));
+                let op = self.session.add(submission, self.scope, places, edges);
+                planner.commit(task.request(), op, self);
+                op
+            }
+            (Action::Barrier(events), Some(scope)) => {
+                self.session.add_barrier(scope, task.label, events.iter().copied().chain(after))
+            }
+            _ => {
+                let op = self.session.add(Submission::join(task.label, true), self.scope, std::iter::empty(), edges);
+                planner.tidy(task.request(), self);
+                op
+            }
+        };
+        self.session.start_with_ticket(op)
+    }
+
+    /// An operation that ends when `edges` have, and fails if one that carries data does.
+    pub fn add_join(&mut self, edges: impl Iterator<Item = Edge>, is_task: bool) -> Ticket {
+        let op = self.session.add(Submission::join(self.label, is_task), self.scope, std::iter::empty(), edges);
+        self.session.start_with_ticket(op)
+    }
+
+    fn add_own(&mut self, submission: Submission, places: &[(Place, bool)], after: &[Edge]) -> OpId {
+        let op = self.session.add(submission, self.scope, places.iter().copied(), after.iter().copied());
+        self.session.start(op);
+        op
+    }
+
+    fn own(&self, name: &'static str, site: Site, work: Work, tally: Tally) -> Submission {
+        Submission { site, work, replay: None, tally, label: Label { name, ..self.label }, is_task: false }
+    }
+}
+
+/// A memory has the index of the device that owns it.
+fn owner(memory: MemoryId) -> Site {
+    site_of(memory.index())
+}
+
+impl Schedule for Bridge<'_> {
+    #[inline]
+    fn status(&self, op: OpId) -> Status {
+        self.session.status(op)
+    }
+
+    #[inline]
+    fn has_failures(&self) -> bool {
+        self.session.has_failures()
+    }
+
+    fn is_lost(&self, memory: MemoryId) -> bool {
+        self.session.loss(memory.index()).is_some()
+    }
+
+    fn has_storage(&self, needs: &[Need]) -> bool {
+        self.committed || storage::is_enough(&self.stock, needs)
+    }
+
+    fn allocate(&mut self, block: BlockId, memory: MemoryId, bytes: usize, after: &[Edge]) -> OpId {
+        let storage = after.is_empty().then(|| storage::take_from(&mut self.stock, memory, bytes)).flatten();
+        let label = Label { name: "allocate", ..self.label };
+        self.session.allocate((block, memory, bytes), storage, (label, self.scope), after)
+    }
+
+    fn release(&mut self, block: BlockId, evicted: bool, after: &[Edge]) -> OpId {
+        self.session.release(
+            block,
+            evicted,
+            Label { name: if evicted { "evict" } else { "release" }, ..self.label },
+            after,
+        )
+    }
+
+    fn zero(&mut self, _bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
+        self.add_own(
+            self.own("zero", owner(to.memory), Work::Fill(Pattern::ZERO), Tally::Nothing),
+            &[(to, true)],
+            after,
+        )
+    }
+
+    fn copy(&mut self, _bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId {
+        let len = to.len as u64;
+        let (name, memory, route, tally) = match (from.memory, to.memory) {
+            (from, to) if from == to => ("move", to, Route::Within, Tally::Nothing),
+            (MemoryId::HOST, to) => ("upload", to, Route::Up, Tally::ToDevice(len)),
+            (from, MemoryId::HOST) => ("download", from, Route::Down, Tally::ToHost(len)),
+            (_, to) => ("peer copy", to, Route::Peer, Tally::BetweenDevices(len)),
+        };
+        self.add_own(self.own(name, owner(memory), Work::Copy(route), tally), &[(from, false), (to, true)], after)
+    }
+}

@@ -1,0 +1,277 @@
+//! A list of tasks that is submitted whole or not at all: a group once, a graph any number of times.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::bridge::Bridge;
+use super::task::site_of;
+use super::{Action, BufferCore, Engine, ParamCell, Stop, Task};
+use crate::backend::{Command, Region, Route, Work};
+use crate::error::Result;
+use crate::exec::{Label, Patch, Replay, Replayable, Scope, Submission, Tally, Ticket};
+use crate::ids::{Edge, OpId};
+use crate::plan::{BufferId, Need, Part, Planner, Purpose, RecordedPlan, Refusal, Request, Schedule, Span};
+
+/// A replay follows the operations of the one before it directly, which a device can order by itself, if they are no
+/// more than this. Otherwise it follows their join, on the host.
+const DIRECT_PREDECESSORS: usize = 8;
+
+pub(crate) struct Program {
+    tasks: Vec<Task>,
+    /// Cover `tasks` in order.
+    steps: Vec<Step>,
+    /// The distinct buffers of the tasks, and what each now stands for.
+    recorded: Vec<Arc<BufferCore>>,
+    bound: Vec<Arc<BufferCore>>,
+    /// The index in `recorded` of the buffer of every span, in the order of `spans_mut`.
+    slots: Vec<u32>,
+    /// The distinct `Param`s, and for each task the index of each of its own.
+    params: Vec<Arc<ParamCell>>,
+    param_slots: Vec<Vec<usize>>,
+    /// What the next run follows. Used only under the planner's lock.
+    previous: Mutex<SmallVec<[OpId; DIRECT_PREDECESSORS]>>,
+}
+
+struct Step {
+    tasks: Range<usize>,
+    fused: Option<Fused>,
+}
+
+/// Consecutive commands of one device, as a single task.
+struct Fused {
+    spans: Vec<Span>,
+    parts: Vec<Part>,
+    replayable: Arc<Replayable>,
+    /// The `Param` of each patch.
+    params: Vec<usize>,
+    launches: u64,
+}
+
+type ParamValues = Vec<SmallVec<[u8; 16]>>;
+
+impl Program {
+    /// Runs once, with the values that its `Param`s had at each call.
+    pub fn group(tasks: Vec<Task>) -> Self {
+        let steps = vec![Step { tasks: 0..tasks.len(), fused: None }];
+        let (recorded, bound, slots, params, param_slots, previous) = Default::default();
+        Self { tasks, steps, recorded, bound, slots, params, param_slots, previous }
+    }
+
+    pub fn graph(tasks: Vec<Task>) -> Self {
+        let mut program = Self { steps: Vec::new(), ..Self::group(tasks) };
+        let mut indices = FxHashMap::default();
+        for task in &program.tasks {
+            let slot_of = |(_, cell): &(_, Arc<ParamCell>)| {
+                *indices.entry(Arc::as_ptr(cell)).or_insert_with(|| {
+                    program.params.push(cell.clone());
+                    program.params.len() - 1
+                })
+            };
+            let slots = task.params.iter().map(slot_of).collect();
+            program.param_slots.push(slots);
+        }
+
+        let mut start = 0;
+        for run in program.tasks.chunk_by(|a, b| a.device == b.device && can_fuse(a) && can_fuse(b)) {
+            let tasks = start..start + run.len();
+            start = tasks.end;
+            program.steps.push(Step {
+                fused: (run.len() > 1).then(|| Fused::new(run, &program.param_slots[tasks.clone()])),
+                tasks,
+            });
+        }
+
+        let mut slots = FxHashMap::<BufferId, u32>::default();
+        for buffer in program.tasks.iter().flat_map(|task| &task.buffers) {
+            slots.entry(buffer.id).or_insert_with(|| {
+                program.recorded.push(buffer.clone());
+                program.recorded.len() as u32 - 1
+            });
+        }
+        program.bound = program.recorded.clone();
+        program.slots = spans_mut(&mut program.tasks, &mut program.steps).map(|span| slots[&span.buffer]).collect();
+        program
+    }
+
+    pub fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    /// False if the recording does not use `recorded`.
+    pub fn rebind(&mut self, recorded: &Arc<BufferCore>, new: &Arc<BufferCore>) -> bool {
+        let Some(slot) = self.recorded.iter().position(|known| Arc::ptr_eq(known, recorded)) else { return false };
+        let spans = spans_mut(&mut self.tasks, &mut self.steps).zip(&self.slots);
+        spans.filter(|(_, of)| **of as usize == slot).for_each(|(span, _)| span.buffer = new.id);
+        self.bound[slot] = new.clone();
+        true
+    }
+
+    /// Two recorded buffers that stand for the same one, and that one.
+    pub fn alias(&self) -> Option<[&Arc<BufferCore>; 3]> {
+        let mut seen = FxHashMap::default();
+        let mut bindings = self.recorded.iter().zip(&self.bound);
+        bindings.find_map(|(recorded, bound)| seen.insert(bound.id, recorded).map(|first| [first, recorded, bound]))
+    }
+
+    /// The buffers that a task now uses.
+    pub fn buffers_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Arc<BufferCore>> {
+        let current = |(span, recorded): (&Span, &'a Arc<BufferCore>)| {
+            self.bound.iter().find(|core| core.id == span.buffer).unwrap_or(recorded)
+        };
+        task.spans.iter().zip(&task.buffers).map(current)
+    }
+
+    fn work_of(&self, index: usize, values: &ParamValues) -> Work {
+        let mut work = self.tasks[index].work.clone();
+        if let (Work::Launch(launch), Some(slots)) = (&mut work, self.param_slots.get(index)) {
+            for ((bytes, _), slot) in self.tasks[index].params.iter().zip(slots) {
+                launch.arguments.values[bytes.clone()].copy_from_slice(&values[*slot]);
+            }
+        }
+        work
+    }
+}
+
+fn spans_mut<'a>(tasks: &'a mut [Task], steps: &'a mut [Step]) -> impl Iterator<Item = &'a mut Span> {
+    let fused = steps.iter_mut().filter_map(|step| step.fused.as_mut()).flat_map(|fused| &mut fused.spans);
+    tasks.iter_mut().flat_map(|task| &mut task.spans).chain(fused)
+}
+
+fn can_fuse(task: &Task) -> bool {
+    let is_plain = task.action == Action::Run && task.device != 0 && task.margin == 0;
+    is_plain && matches!(task.work, Work::Launch(_) | Work::Fill(_) | Work::Copy(Route::Within))
+}
+
+impl Fused {
+    fn new(tasks: &[Task], param_slots: &[Vec<usize>]) -> Self {
+        let RecordedPlan { spans, parts, edges, span_of } = RecordedPlan::new(tasks.iter().map(|task| &task.spans[..]));
+        let (mut commands, mut anchors, mut patches) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (task, span_of)) in tasks.iter().zip(span_of).enumerate() {
+            let region =
+                |span: &Span| Region { len: span.range.len(), written: span.mode.writes(), ..Region::default() };
+            commands.push(Command { work: task.work.clone(), regions: task.spans.iter().map(region).collect() });
+            let anchor = |(span, outer): (&Span, Option<usize>)| {
+                outer.map(|outer| (outer, span.range.start - spans[outer].range.start))
+            };
+            anchors.push(task.spans.iter().zip(span_of).map(anchor).collect());
+            patches.extend(task.params.iter().map(|(bytes, _)| Patch { command: index, bytes: bytes.clone() }));
+        }
+        Self {
+            spans,
+            parts,
+            replayable: Arc::new(Replayable::new(commands, anchors, edges, patches)),
+            params: param_slots.concat(),
+            launches: tasks.iter().filter(|task| matches!(task.work, Work::Launch(_))).count() as u64,
+        }
+    }
+
+    fn request(&self) -> Request<'_> {
+        Request { spans: &self.spans, parts: &self.parts, purpose: Purpose::Task }
+    }
+}
+
+impl Engine {
+    pub fn run(&self, scope: &Scope, program: &Program, label: Label) -> Result<Ticket> {
+        let values: ParamValues = program.params.iter().map(|cell| cell.lock().clone()).collect();
+        self.transact(label, Some(scope), true, |planner, bridge| {
+            self.foresee(program, planner, bridge)?;
+            bridge.committed = true;
+
+            let mut previous = program.previous.lock();
+            let mut tickets = SmallVec::<[Ticket; 2]>::new();
+            for step in &program.steps {
+                bridge.label = label;
+                let device = program.tasks.get(step.tasks.start).map_or(0, |task| task.device);
+                if let Some(ticket) =
+                    step.fused.as_ref().and_then(|fused| bridge.add_fused(planner, fused, device, &values, &previous))
+                {
+                    tickets.push(ticket);
+                    continue;
+                }
+                for index in step.tasks.clone() {
+                    let task = &program.tasks[index];
+                    bridge.label = task.label;
+                    planner
+                        .prepare(task.request(), bridge)
+                        .map_err(|refusal| self.explain(refusal, program.buffers_of(task)))?;
+                    tickets.push(bridge.add_task(planner, task, program.work_of(index, &values), &previous));
+                }
+            }
+
+            bridge.label = label;
+            let whole = match &tickets[..] {
+                [only] => only.clone(),
+                _ => bridge.add_join(tickets.iter().map(|ticket| Edge::data(ticket.op)), tickets.is_empty()),
+            };
+            *previous = match tickets.len() {
+                1..=DIRECT_PREDECESSORS => tickets.iter().map(|ticket| ticket.op).collect(),
+                _ => SmallVec::from_elem(whole.op, 1),
+            };
+            Ok(whole)
+        })
+    }
+
+    /// Finds every reason to refuse the program before any of it is planned, and asks for the storage that it will
+    /// start with. Blocks that it needs beyond those get their storage when they are about to be used.
+    fn foresee(&self, program: &Program, planner: &mut Planner, bridge: &mut Bridge<'_>) -> Result<(), Stop> {
+        let (mut needs, mut seen) = (Vec::<Need>::new(), FxHashSet::default());
+        for step in &program.steps {
+            let tasks = &program.tasks[step.tasks.clone()];
+            if let Some(Ok(more)) = step.fused.as_ref().map(|fused| planner.foresee(fused.request(), bridge)) {
+                bridge.check_device(tasks[0].device)?;
+                needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
+                continue;
+            }
+            for task in tasks {
+                bridge.check_device(task.device)?;
+                let refused = |refusal: Refusal| self.explain(refusal, program.buffers_of(task));
+                let more = planner.foresee(task.request(), bridge).map_err(refused)?;
+                // Only the first task's blocks are required; a refusal of the others must not fail the whole.
+                let is_later = !needs.is_empty();
+                let more = more.into_iter().filter(|need| seen.insert(need.clone()));
+                needs.extend(more.map(|need| Need { generous: need.generous || is_later, ..need }));
+            }
+        }
+        if needs.is_empty() {
+            return Ok(());
+        }
+        let at_once = planner.fitting_now(needs.into_iter(), bridge);
+        if bridge.has_storage(&at_once) { Ok(()) } else { Err(Stop::Needs(at_once)) }
+    }
+}
+
+impl Bridge<'_> {
+    /// Adds the commands as one operation, unless they do not fit together, or one of them could be held up or skipped
+    /// for a reason that the others do not share.
+    fn add_fused(
+        &mut self,
+        planner: &mut Planner,
+        fused: &Fused,
+        device: usize,
+        values: &ParamValues,
+        after: &[OpId],
+    ) -> Option<Ticket> {
+        planner.prepare(fused.request(), self).ok()?;
+        if !planner.edges().iter().all(|edge| self.session.is_certain(*edge)) {
+            return None;
+        }
+        let values = fused.params.iter().flat_map(|slot| &values[*slot]).copied().collect();
+        let submission = Submission {
+            site: site_of(device),
+            work: Work::Nothing,
+            replay: Some(Replay { of: fused.replayable.clone(), values }),
+            tally: Tally::Launches(fused.launches),
+            label: self.label,
+            is_task: true,
+        };
+        let places = planner.places().iter().copied().zip(fused.spans.iter().map(|span| span.mode.writes()));
+        let edges = planner.edges().iter().copied().chain(after.iter().copied().map(Edge::order));
+        let op = self.session.add(submission, self.scope, places, edges);
+        planner.commit(fused.request(), op, self);
+        Some(self.session.start_with_ticket(op))
+    }
+}

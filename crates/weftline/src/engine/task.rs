@@ -1,0 +1,77 @@
+//! A checked command, ready to be planned any number of times.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::BufferCore;
+use crate::backend::Work;
+use crate::exec::{Label, Site, Tally};
+use crate::ids::{MemoryId, OpId};
+use crate::plan::{Mode, Part, Request, Span};
+
+/// The current bytes of a `Param`.
+pub(crate) type ParamCell = Mutex<SmallVec<[u8; 16]>>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// Does its work on its spans.
+    Run,
+    /// Only brings its spans to the device, and so holds back nothing that comes later.
+    Bring,
+    /// Follows its queue's earlier work, and these.
+    Barrier(Vec<OpId>),
+}
+
+pub(crate) struct Task {
+    pub action: Action,
+    /// The host is 0.
+    pub device: usize,
+    pub work: Work,
+    pub spans: SmallVec<[Span; 4]>,
+    pub parts: Vec<Part>,
+    /// One for each span, which it keeps alive.
+    pub buffers: SmallVec<[Arc<BufferCore>; 4]>,
+    /// Bytes at both ends of each span that the work is not told of.
+    pub margin: usize,
+    /// Where among a launch's values each `Param` lies.
+    pub params: Vec<(Range<usize>, Arc<ParamCell>)>,
+    pub tally: Tally,
+    pub label: Label,
+}
+
+impl Task {
+    #[inline]
+    pub fn new(device: usize, label: Label) -> Self {
+        Self {
+            action: Action::Run,
+            device,
+            work: Work::Nothing,
+            spans: SmallVec::new(),
+            parts: Vec::new(),
+            buffers: SmallVec::new(),
+            margin: 0,
+            params: Vec::new(),
+            tally: Tally::Nothing,
+            label,
+        }
+    }
+
+    #[inline]
+    pub fn add_span(&mut self, buffer: Arc<BufferCore>, memory: MemoryId, range: Range<usize>, mode: Mode) {
+        self.spans.push(Span { buffer: buffer.id, memory, range, mode });
+        self.buffers.push(buffer);
+    }
+
+    #[inline]
+    pub(super) fn request(&self) -> Request<'_> {
+        Request { parts: &self.parts, ..Request::task(&self.spans) }
+    }
+}
+
+#[inline]
+pub(super) fn site_of(device: usize) -> Site {
+    if device == 0 { Site::Host } else { Site::Device(device as u16) }
+}

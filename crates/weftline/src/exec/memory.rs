@@ -1,0 +1,236 @@
+//! Storage for blocks, pooled because drivers are slow to give memory and slower to pin it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::host_memory::{HostChunk, PAGE};
+use crate::backend::{Allocation, Driver};
+use crate::error::{ErrorKind, Result};
+use crate::ids::MemoryId;
+
+/// Small host blocks are cut from slabs, so that one pinning serves many. Slabs are kept until the runtime ends.
+const SLAB_BYTES: usize = 1 << 20;
+const LARGEST_IN_SLAB: usize = 64 << 10;
+/// The strictest alignment that an element may have.
+const SMALLEST: usize = 128;
+/// A pool keeps unused storage up to this fraction of its memory.
+const SPARE_FRACTION: usize = 8;
+
+/// A block's storage, which may come later than the block.
+pub(crate) type Backing = OnceLock<Storage>;
+
+/// Memory that goes back to its pool when dropped. That calls no driver, so it may happen under the executor's lock.
+pub(crate) struct Storage {
+    pub(super) allocation: Allocation,
+    pub(super) offset: usize,
+    len: usize,
+    piece: Option<Piece>,
+    pool: Arc<Pool>,
+}
+
+impl Storage {
+    pub fn memory(&self) -> MemoryId {
+        self.pool.memory
+    }
+
+    /// The bytes that were asked for.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The first byte of host storage. All of it is initialised.
+    pub fn host_address(&self) -> *mut u8 {
+        (self.allocation.0 + self.offset) as *mut u8
+    }
+
+    pub(super) fn may_want_pinning(&self) -> bool {
+        matches!(&self.piece, Some(Piece::Host { chunk, .. }) if chunk.may_want_pinning())
+    }
+
+    pub(super) fn pin_for(&self, driver: &Arc<dyn Driver>) {
+        if let Some(Piece::Host { chunk, .. }) = &self.piece {
+            chunk.pin_for(driver);
+        }
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        if let Some(piece) = self.piece.take() {
+            let (size, mut shelf) = (self.pool.size_class(self.len), self.pool.shelf.lock());
+            shelf.spare_bytes += if self.pool.is_in_slab(size) { 0 } else { size };
+            shelf.spare.entry(size).or_default().push(piece);
+        }
+    }
+}
+
+/// Dropping one may call the driver.
+enum Piece {
+    Device(DeviceMemory),
+    Host { chunk: Arc<HostChunk>, offset: usize },
+}
+
+struct DeviceMemory {
+    driver: Arc<dyn Driver>,
+    allocation: Allocation,
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: storage reaches the pool only after the operations on it have finished.
+        unsafe { self.driver.free(self.allocation) }
+    }
+}
+
+pub(super) struct Pool {
+    memory: MemoryId,
+    /// For the host, the driver to take memory from, if any.
+    driver: Option<Arc<dyn Driver>>,
+    limit: usize,
+    shelf: Mutex<Shelf>,
+    /// Held while storage goes back to the driver, so that a refusal can wait for it.
+    freeing: Mutex<()>,
+    trimming: AtomicBool,
+}
+
+#[derive(Default)]
+struct Shelf {
+    spare: BTreeMap<usize, Vec<Piece>>,
+    /// Of `spare`, and of all that was taken from the driver; slabs are in neither.
+    spare_bytes: usize,
+    total_bytes: usize,
+    /// The newest slab, and how much of it is cut.
+    slab: Option<(Arc<HostChunk>, usize)>,
+}
+
+impl Pool {
+    pub fn host(driver: Option<Arc<dyn Driver>>, limit: usize) -> Arc<Self> {
+        let (shelf, freeing, trimming) = Default::default();
+        Arc::new(Self { memory: MemoryId::HOST, driver, limit, shelf, freeing, trimming })
+    }
+
+    pub fn device(memory: MemoryId, driver: &Arc<dyn Driver>, limit: usize) -> Arc<Self> {
+        let (shelf, freeing, trimming) = Default::default();
+        Arc::new(Self { memory, driver: Some(driver.clone()), limit, shelf, freeing, trimming })
+    }
+
+    /// A device's blocks get exactly their size, so that what the planner counts is what the driver gives.
+    fn size_class(&self, bytes: usize) -> usize {
+        match self.memory {
+            MemoryId::HOST if bytes <= LARGEST_IN_SLAB => bytes.next_power_of_two().max(SMALLEST),
+            MemoryId::HOST => bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(PAGE)),
+            _ => bytes,
+        }
+    }
+
+    fn is_in_slab(&self, size: usize) -> bool {
+        self.memory == MemoryId::HOST && size <= LARGEST_IN_SLAB
+    }
+
+    pub fn take(self: &Arc<Self>, len: usize) -> Result<Storage> {
+        let size = self.size_class(len);
+        let spare = self.take_spare(size);
+        let piece = spare.map_or_else(|| self.make(size), Ok)?;
+        let (allocation, offset) = match &piece {
+            Piece::Device(memory) => (memory.allocation, 0),
+            Piece::Host { chunk, offset } => (chunk.allocation(), chunk.offset() + offset),
+        };
+        Ok(Storage { allocation, offset, len, piece: Some(piece), pool: self.clone() })
+    }
+
+    fn take_spare(&self, size: usize) -> Option<Piece> {
+        let mut shelf = self.shelf.lock();
+        if let Some(piece) = shelf.spare.get_mut(&size).and_then(Vec::pop) {
+            if !self.is_in_slab(size) {
+                shelf.spare_bytes -= size;
+                if shelf.spare[&size].is_empty() {
+                    shelf.spare.remove(&size);
+                }
+            }
+            return Some(piece);
+        }
+        let (slab, cut) = shelf.slab.as_mut().filter(|(_, cut)| self.is_in_slab(size) && cut + size <= SLAB_BYTES)?;
+        *cut += size;
+        Some(Piece::Host { chunk: slab.clone(), offset: *cut - size })
+    }
+
+    fn make(&self, size: usize) -> Result<Piece> {
+        if self.is_in_slab(size) {
+            let chunk = Arc::new(self.patiently(|| HostChunk::new(self.driver.as_ref(), SLAB_BYTES))?);
+            let full = self.shelf.lock().slab.replace((chunk.clone(), size));
+            drop(full);
+            return Ok(Piece::Host { chunk, offset: 0 });
+        }
+        let over_limit = |shelf: &Shelf| shelf.total_bytes.saturating_add(size) > self.limit;
+        if over_limit(&self.shelf.lock()) {
+            self.free_while(over_limit);
+        }
+        let piece = self.patiently(|| match &self.driver {
+            Some(driver) if self.memory != MemoryId::HOST => {
+                Ok(Piece::Device(DeviceMemory { allocation: driver.allocate(size)?, driver: driver.clone() }))
+            }
+            driver => Ok(Piece::Host { chunk: Arc::new(HostChunk::new(driver.as_ref(), size)?), offset: 0 }),
+        })?;
+        self.shelf.lock().total_bytes += size;
+        Ok(piece)
+    }
+
+    /// After a refusal, empties the pool and asks once more.
+    fn patiently<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
+        allocate().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            tracing::debug!("emptying a memory pool: {error}");
+            self.free_while(|_| true);
+            allocate()
+        })
+    }
+
+    /// Whether the pool has too much to spare and is not being trimmed yet. If so, `trim` must follow.
+    pub fn starts_trimming(&self) -> bool {
+        self.has_excess(&self.shelf.lock()) && !self.trimming.swap(true, Relaxed)
+    }
+
+    /// Measured against the whole device, not its budget, so that eviction under a small one can hand blocks round.
+    fn has_excess(&self, shelf: &Shelf) -> bool {
+        let whole = self
+            .driver
+            .as_ref()
+            .filter(|_| self.memory != MemoryId::HOST)
+            .map(|driver| driver.description().memory_bytes as usize);
+        shelf.spare_bytes > whole.unwrap_or(self.limit) / SPARE_FRACTION
+    }
+
+    pub fn trim(&self) {
+        self.trimming.store(false, Relaxed);
+        self.free_while(|shelf| self.has_excess(shelf));
+    }
+
+    /// Gives spare storage back, largest first.
+    fn free_while(&self, wanted: impl Fn(&Shelf) -> bool) {
+        let _freeing = self.freeing.lock();
+        loop {
+            let mut shelf = self.shelf.lock();
+            let largest = shelf.spare.last_key_value().map(|(size, _)| *size);
+            let Some(size) = largest.filter(|size| !self.is_in_slab(*size) && wanted(&shelf)) else { return };
+            let pieces = shelf.spare.entry(size).or_default();
+            let piece = pieces.pop();
+            if pieces.is_empty() {
+                shelf.spare.remove(&size);
+            }
+            (shelf.spare_bytes, shelf.total_bytes) = (shelf.spare_bytes - size, shelf.total_bytes - size);
+            drop(shelf);
+            drop(piece);
+        }
+    }
+}
+
+/// The largest host block that is sure to come from a driver with this limit, once it is rounded up and aligned.
+pub(crate) fn largest_host_block(max_allocation: usize) -> usize {
+    max_allocation.saturating_sub(2 * PAGE) / 9 * 8
+}

@@ -1,0 +1,217 @@
+//! Unfinished operations, in slots that are reused so that the steady path allocates nothing.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+use super::memory::Backing;
+use super::outcome::{Failure, Outcome};
+use super::replay::Replay;
+use crate::backend::{Command, Driver, NativeCall, Route, Work};
+use crate::error::Caller;
+use crate::ids::{MemoryId, OpId};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) enum Site {
+    /// It does no work, and finishes when what it follows has.
+    #[default]
+    Nowhere,
+    Host,
+    Device(u16),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(super) enum Stage {
+    #[default]
+    Unsent,
+    /// In the `send`th parcel of a lane. Its marker exists once the driver has taken it.
+    Sent { lane: u8, send: u64 },
+}
+
+/// What an operation adds to the statistics.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) enum Tally {
+    #[default]
+    Nothing,
+    Launches(u64),
+    ToDevice(u64),
+    ToHost(u64),
+    BetweenDevices(u64),
+}
+
+/// What an operation is called in errors and traces.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Label {
+    pub name: &'static str,
+    pub caller: Caller,
+}
+
+#[derive(Default)]
+pub(super) struct Job {
+    pub command: Command,
+    pub extra: Option<Box<Extra>>,
+}
+
+/// The parts of a job that most jobs lack.
+#[derive(Default)]
+pub(super) struct Extra {
+    /// Regions whose storage is yet to come, or to be pinned. Until then their offsets are within the block.
+    pub late: SmallVec<[(usize, Arc<Backing>); 2]>,
+    pub replay: Option<Replay>,
+    pub chore: Option<Chore>,
+    /// Only kept alive.
+    pub _keep: Option<NativeCall>,
+}
+
+pub(super) enum Chore {
+    Allocate {
+        backing: Arc<Backing>,
+        memory: MemoryId,
+        bytes: usize,
+    },
+    /// `superseded` bytes count towards back-pressure until then.
+    Release {
+        backing: Arc<Backing>,
+        superseded: u64,
+    },
+    Trim(MemoryId),
+}
+
+impl Job {
+    pub fn chore(chore: Chore) -> Self {
+        Self { command: Command::default(), extra: Some(Box::new(Extra { chore: Some(chore), ..Extra::default() })) }
+    }
+}
+
+impl Extra {
+    /// Completes the regions of a command that is about to run, and pins their host memory for `driver`.
+    pub fn resolve(&self, command: &mut Command, driver: Option<&Arc<dyn Driver>>) {
+        let copier = driver.filter(|_| matches!(command.work, Work::Copy(Route::Up | Route::Down)));
+        for (index, backing) in &self.late {
+            let storage = backing.get().expect("an operation is skipped if its block got no storage");
+            let region = &mut command.regions[*index];
+            (region.allocation, region.offset) = (storage.allocation, storage.offset + region.offset);
+            if let Some(driver) = copier {
+                storage.pin_for(driver);
+            }
+        }
+    }
+}
+
+/// From an operation to one that follows it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Link {
+    pub op: OpId,
+    pub carries_data: bool,
+    pub until: Until,
+}
+
+/// How long a link holds its operation back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Until {
+    /// Both run on one device, whose driver takes over the ordering.
+    Sent,
+    Done,
+    /// No longer; the link only passes on a failure.
+    Lifted,
+}
+
+#[derive(Default)]
+pub(super) struct Op {
+    id: OpId,
+    generation: u32,
+    pub sequence: u64,
+    pub site: Site,
+    pub stage: Stage,
+    /// Links that still hold it back.
+    pub blockers: u32,
+    /// Whether it has work that waits for the executor to notice another operation's end.
+    pub held: bool,
+    /// Whether it counts as a task for back-pressure.
+    pub is_task: bool,
+    /// The newest operation that runs user code on the host, among itself and all that it follows.
+    pub user_code: u64,
+    /// What it follows and was unfinished when it was made.
+    pub after: SmallVec<[OpId; 4]>,
+    pub links: SmallVec<[Link; 4]>,
+    /// The epochs of its queue and of the runtime, which it holds open.
+    pub epochs: [OpId; 2],
+    pub queue: u64,
+    pub label: Option<Label>,
+    pub tally: Tally,
+    pub failure: Option<Arc<Failure>>,
+    pub outcome: Arc<Outcome>,
+    pub wakers: Vec<Waker>,
+    pub job: Job,
+}
+
+/// An id is a slot's index under its generation, which starts at 1.
+#[derive(Default)]
+pub(super) struct Ops {
+    slots: Vec<Op>,
+    free: Vec<u32>,
+    pub unfinished: usize,
+}
+
+impl Ops {
+    #[inline]
+    pub fn get(&self, id: OpId) -> Option<&Op> {
+        if id == OpId::NONE { None } else { self.slots.get(id.0 as u32 as usize).filter(|op| op.id == id) }
+    }
+
+    #[inline]
+    pub fn is_pending(&self, id: OpId) -> bool {
+        self.get(id).is_some()
+    }
+
+    /// A blank operation, but for its job and label.
+    #[inline]
+    pub fn insert(&mut self, sequence: u64, site: Site) -> OpId {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Op::default());
+            self.slots.len() as u32 - 1
+        });
+        let op = &mut self.slots[slot as usize];
+        op.generation += 1;
+        op.id = OpId(u64::from(op.generation) << 32 | u64::from(slot));
+        (op.sequence, op.site, op.stage, op.user_code) = (sequence, site, Stage::Unsent, 0);
+        (op.is_task, op.tally, op.epochs, op.queue) = (false, Tally::Nothing, [OpId::NONE; 2], 0);
+        op.after.clear();
+        match Arc::get_mut(&mut op.outcome) {
+            Some(unshared) => *unshared = Outcome::default(),
+            None => op.outcome = Arc::default(),
+        }
+        self.unfinished += 1;
+        op.id
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: OpId) {
+        let op = &mut self[id];
+        op.id = OpId::NONE;
+        // A slot that has run out of generations is retired, so that no id ever comes round again.
+        if op.generation < u32::MAX {
+            self.free.push(id.0 as u32);
+        }
+        self.unfinished -= 1;
+    }
+}
+
+impl Index<OpId> for Ops {
+    type Output = Op;
+    #[inline]
+    fn index(&self, id: OpId) -> &Op {
+        debug_assert!(self.is_pending(id));
+        &self.slots[id.0 as u32 as usize]
+    }
+}
+
+impl IndexMut<OpId> for Ops {
+    #[inline]
+    fn index_mut(&mut self, id: OpId) -> &mut Op {
+        debug_assert!(self.is_pending(id));
+        &mut self.slots[id.0 as u32 as usize]
+    }
+}

@@ -1,0 +1,71 @@
+//! Every lock, atomic, thread and clock that the executor's synchronisation rests on, so that a model checker can stand
+//! in for them.
+
+use std::sync::{Arc, PoisonError};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+#[cfg(not(weftline_shuttle))]
+use std as model;
+
+#[cfg(weftline_shuttle)]
+use shuttle as model;
+
+pub(super) use self::model::sync::atomic::AtomicBool;
+pub(super) use self::model::sync::{Mutex, MutexGuard};
+pub(super) use self::model::{thread, thread_local};
+
+/// Whether spinning can help. Under the model checker it would only multiply the schedules.
+const SPINS: bool = cfg!(not(weftline_shuttle));
+
+/// Takes a lock that is held for a few microseconds at most, which is less than going to sleep costs.
+#[inline]
+pub(super) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    if SPINS {
+        for attempt in 0..48 {
+            if let Ok(guard) = mutex.try_lock() {
+                return guard;
+            }
+            (0..4 + attempt).for_each(|_| std::hint::spin_loop());
+        }
+    }
+    // No user code runs under these locks, so poison would mean a bug that has been reported already.
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Spins until `ready` or for `limit`, letting other threads have the core, and says which it was.
+pub(super) fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
+    if !SPINS {
+        thread::yield_now();
+        return ready();
+    }
+    let start = Instant::now();
+    loop {
+        for _ in 0..32 {
+            if ready() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        if start.elapsed() >= limit {
+            return false;
+        }
+        thread::yield_now();
+    }
+}
+
+/// Sleeps until unparked or for `limit`, and perhaps less.
+pub(super) fn nap(limit: Duration) {
+    if SPINS { thread::park_timeout(limit) } else { thread::yield_now() }
+}
+
+/// A waker that unparks the calling thread.
+pub(super) fn thread_waker() -> Waker {
+    struct Unpark(thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    Arc::new(Unpark(thread::current())).into()
+}

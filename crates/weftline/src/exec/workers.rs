@@ -1,0 +1,312 @@
+//! The threads that run host work.
+//!
+//! Short launches stay on one thread, since sharing them out costs more than it gains. Other work gets up to a thread a
+//! core at once. Beyond that, a watchdog adds a thread whenever ready work has stopped moving, so that blocked tasks can
+//! never starve the task that would unblock them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::issue::Role;
+use super::op::{Chore, Job};
+use super::pace::{Paces, Shape};
+use super::state::{Effects, State};
+use super::sync::{self, thread};
+use super::{Shared, run_user_code};
+use crate::backend::host;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::OpId;
+
+/// A launch that takes no longer than this is not worth waking a thread for.
+const SHORT: Duration = Duration::from_micros(5);
+/// How long a thread looks for more work before it sleeps.
+const SPIN: Duration = Duration::from_micros(60);
+const WATCH_TICK: Duration = Duration::from_millis(1);
+/// Ticks that the watchdog lingers for, and that it allows tasks which are computing, not blocked.
+const PATIENCE: u32 = 50;
+/// A thread beyond the number of cores ends after being idle for this long.
+const SPARE_LINGER: Duration = Duration::from_secs(2);
+
+enum Worker {
+    Absent,
+    Active,
+    Asleep(thread::Thread),
+}
+
+pub(super) struct Workers {
+    pub ready: VecDeque<OpId>,
+    slots: Vec<Worker>,
+    cores: usize,
+    /// Threads that will look at `ready` before they sleep.
+    searching: usize,
+    running: usize,
+    /// Those of the running operations that are not known to be short.
+    running_long: usize,
+    /// Operations ever started, by which the watchdog sees progress.
+    starts: u64,
+    paces: Paces,
+    watchdog: Option<thread::Thread>,
+    watchdog_awake: bool,
+}
+
+impl Workers {
+    pub fn new(cores: usize) -> Self {
+        let (ready, slots, paces) = Default::default();
+        Self {
+            ready,
+            slots,
+            cores,
+            searching: 0,
+            running: 0,
+            running_long: 0,
+            starts: 0,
+            paces,
+            watchdog: None,
+            watchdog_awake: false,
+        }
+    }
+
+    pub fn set_watchdog(&mut self, thread: thread::Thread) {
+        self.watchdog = Some(thread);
+    }
+
+    /// Wakes or starts the lowest-numbered thread that is not at work, since those have the largest rayon pools.
+    fn add_searcher(&mut self, effects: &mut Effects) {
+        let index = self.slots.iter().position(|slot| !matches!(slot, Worker::Active)).unwrap_or_else(|| {
+            self.slots.push(Worker::Absent);
+            self.slots.len() - 1
+        });
+        match std::mem::replace(&mut self.slots[index], Worker::Active) {
+            Worker::Asleep(thread) => effects.threads.push(thread),
+            _ => effects.new_workers.push(index),
+        }
+        self.searching += 1;
+    }
+
+    fn rouse_watchdog(&mut self, effects: &mut Effects) {
+        if !std::mem::replace(&mut self.watchdog_awake, true) {
+            effects.threads.extend(self.watchdog.clone());
+        }
+    }
+
+    pub fn rouse_all(&mut self, effects: &mut Effects) {
+        effects.threads.extend(self.watchdog.take());
+        for slot in &mut self.slots {
+            if let Worker::Asleep(thread) = slot {
+                effects.threads.push(thread.clone());
+            }
+        }
+    }
+}
+
+/// An operation that a thread has taken.
+struct Taken {
+    op: OpId,
+    job: Job,
+    skipped: bool,
+    short: bool,
+    sample: Option<Shape>,
+}
+
+impl State {
+    /// Makes sure that ready host work gets a thread, and says whether there is any.
+    #[inline]
+    pub(super) fn find_worker(&mut self) -> bool {
+        let Some(&next) = self.workers.ready.front() else { return false };
+        if self.workers.searching == 0 {
+            let workers = &self.workers;
+            if workers.running == 0
+                || workers.running < workers.cores && (workers.running_long > 0 || !self.judge(next).1)
+            {
+                self.workers.add_searcher(&mut self.effects);
+            } else {
+                self.workers.rouse_watchdog(&mut self.effects);
+            }
+        }
+        true
+    }
+
+    /// A kernel launch's shape, and whether the operation is short. Each host task is new code, so none is.
+    fn judge(&mut self, op: OpId) -> (Option<Shape>, bool) {
+        let op = &self.ops[op];
+        let is_kernel = matches!(op.tally, super::Tally::Launches(_));
+        let judged = is_kernel.then(|| self.workers.paces.judge(&op.job.command)).flatten();
+        (judged.map(|(shape, _)| shape), judged.is_some_and(|(_, short)| short))
+    }
+
+    fn take_host_work(&mut self) -> Option<Taken> {
+        let op = self.workers.ready.pop_front()?;
+        let (shape, short) = self.judge(op);
+        let (workers, skipped) = (&mut self.workers, self.ops[op].failure.is_some());
+        workers.searching -= 1;
+        workers.running += 1;
+        workers.running_long += usize::from(!short);
+        workers.starts += 1;
+        let sample = shape.filter(|shape| !skipped && workers.paces.wants_sample(*shape, short));
+        Some(Taken { op, job: std::mem::take(&mut self.ops[op].job), skipped, short, sample })
+    }
+}
+
+impl Shared {
+    /// Starts a thread that is already counted as searching.
+    pub(super) fn start_worker(self: &Arc<Self>, index: usize) {
+        if let Err(error) = self.spawn_worker(index) {
+            tracing::warn!("host work has to wait for a thread: {error}");
+            let mut state = self.lock();
+            let state = &mut *state;
+            (state.workers.slots[index], state.workers.searching) = (Worker::Absent, state.workers.searching - 1);
+            state.workers.watchdog_awake = true;
+            state.workers.watchdog.iter().for_each(thread::Thread::unpark);
+        }
+    }
+
+    #[cfg(weftline_shuttle)]
+    fn spawn_worker(self: &Arc<Self>, index: usize) -> Result<()> {
+        self.spawn(String::new(), move |shared| shared.work(index)).map(drop)
+    }
+
+    /// The worker is one thread of a rayon pool of its own. Parallel iterators in a task then run on threads that know
+    /// that they are inside a task, and that no other task can block. Later workers get smaller pools, so that the
+    /// threads do not grow with the square of the cores.
+    #[cfg(not(weftline_shuttle))]
+    fn spawn_worker(self: &Arc<Self>, index: usize) -> Result<()> {
+        let threads = (4 * self.cores / (index + 1)).clamp(1, self.cores);
+        let pool = rayon_core::ThreadPoolBuilder::new().num_threads(threads).spawn_handler(|thread| {
+            self.spawn(format!("weftline-host{index}"), move |_| thread.run()).map(drop).map_err(std::io::Error::other)
+        });
+        let pool = pool.panic_handler(|_| tracing::error!("a job that a task spawned on rayon panicked"));
+        let shared = self.clone();
+        pool.build()
+            .map_err(|error| Error::new(ErrorKind::Driver, error.to_string()))?
+            .spawn(move || shared.work(index));
+        Ok(())
+    }
+
+    fn work(self: &Arc<Self>, index: usize) {
+        let (mut state, mut may_spin) = (self.lock(), true);
+        loop {
+            if let Some(Taken { op, job, skipped, short, sample }) = state.take_host_work() {
+                // With its task still to run, this thread must not get caught up in a driver.
+                self.unlock(state, Role::Bystander).run();
+                let start = sample.map(|_| Instant::now());
+                let result = self.run_job(job, skipped);
+                let sample = sample.zip(start.map(|start| start.elapsed() <= SHORT));
+
+                state = self.lock();
+                let workers = &mut state.workers;
+                workers.searching += 1;
+                workers.running -= 1;
+                workers.running_long -= usize::from(!short);
+                sample.into_iter().for_each(|(shape, short)| workers.paces.record(shape, Some(short)));
+                result.unwrap_or_else(|error| state.fail(op, error));
+                state.finish(op);
+                may_spin = true;
+                if state.workers.ready.is_empty() {
+                    // Not a searcher meanwhile, as a driver may stall.
+                    let drives = state.devices.iter().any(|device| !device.ready.is_empty());
+                    state.workers.searching -= usize::from(drives);
+                    self.unlock(state, if drives { Role::Helper } else { Role::Bystander }).run();
+                    if !drives && self.cores > 1 {
+                        may_spin = sync::spin_until(SPIN, || self.host_work.is_raised());
+                    }
+                    state = self.lock();
+                    state.workers.searching += usize::from(drives);
+                }
+            } else if may_spin && state.workers.searching == 1 && self.cores > 1 && !state.is_over() {
+                self.unlock(state, Role::Bystander).run();
+                sync::spin_until(SPIN, || self.host_work.is_raised());
+                (state, may_spin) = (self.lock(), false);
+            } else {
+                state.workers.searching -= 1;
+                state.workers.slots[index] = Worker::Asleep(thread::current());
+                self.unlock(state, Role::Bystander).run();
+                if !self.sleep(index) {
+                    return;
+                }
+                (state, may_spin) = (self.lock(), true);
+            }
+        }
+    }
+
+    /// Sleeps until the worker is called, and counted as searching again. False means that it is to end.
+    fn sleep(&self, index: usize) -> bool {
+        let (since, is_spare) = (Instant::now(), index >= self.cores && cfg!(not(weftline_shuttle)));
+        loop {
+            let mut state = self.lock();
+            if matches!(state.workers.slots[index], Worker::Active) {
+                return true;
+            }
+            if state.is_over() || is_spare && since.elapsed() >= SPARE_LINGER {
+                state.workers.slots[index] = Worker::Absent;
+                return false;
+            }
+            drop(state);
+            if is_spare { sync::nap(SPARE_LINGER) } else { thread::park() }
+        }
+    }
+
+    /// Also drops the job, so that what a task captured is gone by the time its event is done.
+    fn run_job(&self, mut job: Job, skipped: bool) -> Result<()> {
+        let result = match job.extra.as_deref() {
+            _ if skipped => Ok(()),
+            Some(super::op::Extra { chore: Some(chore), .. }) => self.run_chore(chore),
+            extra => {
+                extra.into_iter().for_each(|extra| extra.resolve(&mut job.command, None));
+                // SAFETY: the operation's predecessors have finished, so nothing that conflicts with it runs, and its
+                // blocks are host memory that is released only after it.
+                unsafe { host::run(&job.command) }
+            }
+        };
+        run_user_code(|| drop(job));
+        result
+    }
+
+    fn run_chore(&self, chore: &Chore) -> Result<()> {
+        match chore {
+            Chore::Allocate { backing, memory, bytes } => drop(backing.set(self.allocate(*memory, *bytes)?)),
+            Chore::Trim(memory) => self.pools[memory.index()].trim(),
+            Chore::Release { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// The watchdog's thread.
+    pub(super) fn watch_workers(self: &Arc<Self>) {
+        let (mut starts, mut stuck, mut calm, mut cpu_time) = (0, 0, PATIENCE, process_cpu_time());
+        loop {
+            let used = process_cpu_time().saturating_sub(std::mem::replace(&mut cpu_time, process_cpu_time()));
+            let mut state = self.lock();
+            if state.is_over() {
+                return;
+            }
+            let workers = &mut state.workers;
+            let is_starved = !workers.ready.is_empty() && workers.searching == 0;
+            stuck = if is_starved && workers.starts == starts { stuck + 1 } else { 0 };
+            (starts, calm) = (workers.starts, if workers.ready.is_empty() { calm + 1 } else { 0 });
+            // More threads help at once only if the present ones leave cores unused.
+            let is_saturated = workers.running >= self.cores && used >= WATCH_TICK * self.cores as u32 / 2;
+            let sleeps = calm > PATIENCE;
+            workers.watchdog_awake = !sleeps;
+            if stuck >= if is_saturated { PATIENCE } else { 1 } {
+                let State { workers, effects, .. } = &mut *state;
+                workers.add_searcher(effects);
+                self.unlock(state, Role::Bystander).run();
+                stuck = 0;
+            } else {
+                drop(state);
+            }
+            if sleeps {
+                thread::park()
+            } else {
+                sync::nap(WATCH_TICK)
+            }
+            calm = if sleeps { 0 } else { calm };
+        }
+    }
+}
+
+fn process_cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    Duration::try_from(time).unwrap_or_default()
+}

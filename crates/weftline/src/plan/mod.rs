@@ -1,0 +1,310 @@
+//! The planner: a task's declared ranges in; operations on blocks, with edges, out.
+//!
+//! Two maps carry the design. For each run of a *buffer* it knows which blocks hold the current values (`validity`).
+//! For each run of a *block* it knows which unfinished operations use it (`block`). A task picks a block for each of
+//! its ranges (`placement`), has the stale runs of those filled (`transfer`), and follows the users that it conflicts
+//! with. Since any block may hold any run, one mechanism serves for renaming around snapshots, for partial allocation
+//! and for eviction (`budget`).
+//!
+//! Everything here describes the state after all submitted work, whether or not that has run yet.
+#![forbid(unsafe_code)]
+
+mod block;
+mod budget;
+mod placement;
+mod range_map;
+mod recorded;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod validity;
+
+use std::ops::{Index, IndexMut, Range};
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+use self::block::Block;
+pub(crate) use self::block::Pin;
+use self::budget::Memory;
+pub(crate) use self::budget::MemoryLimits;
+pub(crate) use self::placement::{Need, SMALL_BYTES};
+use self::range_map::RangeMap;
+pub(crate) use self::range_map::overlap;
+pub(crate) use self::recorded::RecordedPlan;
+use self::validity::Holders;
+use crate::error::Caller;
+use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct BufferId(pub u32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Read,
+    ReadWrite,
+    Discard,
+    /// Wants room and nothing else.
+    Reserve,
+}
+
+impl Mode {
+    pub fn reads(self) -> bool {
+        matches!(self, Self::Read | Self::ReadWrite)
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::ReadWrite | Self::Discard)
+    }
+}
+
+/// Bytes of a buffer that a task needs side by side in one memory.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub buffer: BufferId,
+    pub memory: MemoryId,
+    pub range: Range<usize>,
+    pub mode: Mode,
+}
+
+/// Bytes of a span that a task really uses. Never empty.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Part {
+    pub span: usize,
+    pub range: Range<usize>,
+    pub mode: Mode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Task,
+    /// A host read, which pins its bytes and so should not tie up a large block for a few.
+    Snapshot,
+    /// A host write that must not wait, and so needs bytes that nothing uses.
+    HostDiscard,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub spans: &'a [Span],
+    /// Where there are any, the task uses only these bytes of its spans.
+    pub parts: &'a [Part],
+    pub purpose: Purpose,
+}
+
+impl<'a> Request<'a> {
+    pub fn task(spans: &'a [Span]) -> Self {
+        Self { spans, parts: &[], purpose: Purpose::Task }
+    }
+
+    #[inline]
+    fn for_each_use(&self, mut visit: impl FnMut(usize, Range<usize>, Mode)) {
+        if self.parts.is_empty() {
+            let used = self.spans.iter().enumerate().filter(|(_, span)| !span.range.is_empty());
+            used.for_each(|(index, span)| visit(index, span.range.clone(), span.mode));
+        } else {
+            self.parts.iter().for_each(|part| visit(part.span, part.range.clone(), part.mode));
+        }
+    }
+}
+
+/// Why a request was not planned. No value has changed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    HostWriteAlive {
+        buffer: BufferId,
+        taken: Caller,
+    },
+    TooLarge {
+        memory: MemoryId,
+        bytes: usize,
+        limit: usize,
+    },
+    /// Get this storage from the drivers, which the planner may not wait for, and ask again.
+    Needs(Vec<Need>),
+    /// The task is within the limit, but larger than the driver has been seen to give. `make_room`, and ask again.
+    Unproven {
+        memory: MemoryId,
+        bytes: usize,
+    },
+}
+
+/// Where the planner's own operations go, and how it learns what has finished.
+pub(crate) trait Schedule {
+    fn status(&self, op: OpId) -> Status;
+    /// False only if no operation is `Failed` and no memory is lost.
+    fn has_failures(&self) -> bool;
+    fn is_lost(&self, memory: MemoryId) -> bool;
+    /// Whether storage for these blocks is at hand.
+    fn has_storage(&self, needs: &[Need]) -> bool;
+    /// Gives a block storage once `after` have made room. `OpId::NONE` means that it has it already.
+    fn allocate(&mut self, block: BlockId, memory: MemoryId, bytes: usize, after: &[Edge]) -> OpId;
+    /// Takes a block's storage back after its users. The id is free at once.
+    fn release(&mut self, block: BlockId, evicted: bool, after: &[Edge]) -> OpId;
+    fn zero(&mut self, bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId;
+    fn copy(&mut self, bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId;
+}
+
+/// Which bytes of which buffer one of the planner's own operations is about.
+pub(crate) type Bytes<'a> = (BufferId, &'a Range<usize>);
+
+#[derive(Debug)]
+struct Buffer {
+    len: usize,
+    holders: RangeMap<Holders>,
+    blocks: SmallVec<[BlockId; 4]>,
+    host_write: Option<Caller>,
+    /// A block was added or went stale since `release_superseded` last looked.
+    untidy: bool,
+    /// Renaming has left it too many host blocks.
+    crowded: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Planner {
+    buffers: Table<Buffer>,
+    blocks: Table<Block>,
+    memories: Vec<Memory>,
+    /// Counts requests.
+    clock: u64,
+    places: Vec<Place>,
+    edges: Vec<Edge>,
+    /// Scratch for the edges of the planner's own operations.
+    own_edges: Vec<Edge>,
+}
+
+impl Planner {
+    /// The host's memory comes first.
+    pub fn new(memories: impl IntoIterator<Item = MemoryLimits>) -> Self {
+        Self {
+            buffers: Table(Slab::new()),
+            blocks: Table(Slab::new()),
+            memories: memories.into_iter().map(Memory::new).collect(),
+            clock: 0,
+            places: Vec::new(),
+            edges: Vec::new(),
+            own_edges: Vec::new(),
+        }
+    }
+
+    /// A buffer of zeros that has no block.
+    pub fn add_buffer(&mut self, len: usize) -> BufferId {
+        let holders = RangeMap::new(0..len, Holders::zeros());
+        let buffer = Buffer { len, holders, blocks: SmallVec::new(), host_write: None, untidy: false, crowded: false };
+        BufferId(self.buffers.0.insert(buffer) as u32)
+    }
+
+    pub fn remove_buffer(&mut self, buffer: BufferId, schedule: &mut impl Schedule) {
+        for block in self.buffers.0.remove(buffer.0 as usize).blocks {
+            self.release(block, false, schedule);
+        }
+        self.trust_limits();
+    }
+
+    /// Starts or ends a host write, during which every request for the buffer is refused.
+    pub fn set_host_write(&mut self, buffer: BufferId, taken: Option<Caller>) {
+        self.buffers[buffer].host_write = taken;
+    }
+
+    /// Chooses the task's blocks and brings what it reads to them; `places` and `edges` then describe it.
+    /// This changes no value, so a task need not go on to `commit`.
+    #[inline]
+    pub fn prepare(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
+        self.clock += 1;
+        self.place(request, schedule)?;
+        self.edges.clear();
+        request.for_each_use(|span, range, mode| {
+            let block = self.places[span].block;
+            if mode.reads() {
+                self.make_valid(block, range.clone(), schedule);
+            }
+            self.blocks[block].edges(range, mode.reads(), mode.writes(), schedule, &mut self.edges);
+        });
+        block::normalise(&mut self.edges);
+        Ok(())
+    }
+
+    /// Where each span of the last prepared request lies.
+    pub fn places(&self) -> &[Place] {
+        &self.places
+    }
+
+    /// What the last prepared request must follow.
+    pub fn edges(&self) -> &[Edge] {
+        &self.edges
+    }
+
+    /// Makes `op` the user of the request that was just prepared.
+    #[inline]
+    pub fn commit(&mut self, request: Request<'_>, op: OpId, schedule: &mut impl Schedule) {
+        request.for_each_use(|span, range, mode| {
+            let block = self.places[span].block;
+            if mode.writes() {
+                self.note_write(block, range, op);
+            } else if mode.reads() {
+                self.blocks[block].note_read(range, op, &self.edges, schedule);
+            }
+        });
+        self.tidy(request, schedule);
+    }
+
+    /// Ends a prepared request that is not committed. Its places may be gone afterwards, unless they hold its values.
+    #[inline]
+    pub fn tidy(&mut self, request: Request<'_>, schedule: &mut impl Schedule) {
+        for span in request.spans {
+            if self.buffers[span.buffer].untidy {
+                self.release_superseded(span.buffer, schedule);
+            }
+        }
+    }
+
+    /// Makes `block` the only holder of `range`, with `op` as its writer.
+    #[inline]
+    pub fn note_write(&mut self, block: BlockId, range: Range<usize>, op: OpId) {
+        self.blocks[block].note_write(range.clone(), op);
+        self.make_sole_holder(block, range);
+    }
+
+    /// Sends later writes of `range` to another block while the pin lives. Also gives the block's size.
+    pub fn pin(&mut self, block: BlockId, range: Range<usize>) -> (Pin, usize) {
+        let block = &mut self.blocks[block];
+        (block.pin(range), block.interval.len())
+    }
+
+    /// Visits every operation whose failure could still be passed on.
+    pub fn for_each_writer(&self, mut visit: impl FnMut(OpId)) {
+        for (_, block) in &self.blocks.0 {
+            visit(block.allocation);
+            block.users.visit(block.interval.clone(), |_, users| visit(users.writer));
+        }
+    }
+
+    fn place_of(&self, block: BlockId, range: &Range<usize>) -> Place {
+        let Block { memory, interval, .. } = &self.blocks[block];
+        Place { block, memory: *memory, offset: range.start - interval.start, len: range.len() }
+    }
+}
+
+/// A slab that is indexed by a typed id.
+#[derive(Debug)]
+struct Table<T>(Slab<T>);
+
+macro_rules! indexed_by {
+    ($id:ty, $item:ty) => {
+        impl Index<$id> for Table<$item> {
+            type Output = $item;
+            #[inline]
+            fn index(&self, id: $id) -> &$item {
+                &self.0[id.0 as usize]
+            }
+        }
+        impl IndexMut<$id> for Table<$item> {
+            #[inline]
+            fn index_mut(&mut self, id: $id) -> &mut $item {
+                &mut self.0[id.0 as usize]
+            }
+        }
+    };
+}
+indexed_by!(BufferId, Buffer);
+indexed_by!(BlockId, Block);

@@ -1,0 +1,277 @@
+//! Choosing, or making, a block for each of a task's spans.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::range_map::{covers, overlap};
+use super::{BufferId, Mode, Planner, Purpose, Refusal, Request, Schedule, Span};
+use crate::ids::{BlockId, MemoryId, Place, Status};
+
+/// Up to this size a copy costs next to nothing, so a snapshot gets bytes of its own.
+pub(crate) const SMALL_BYTES: usize = 64 << 10;
+
+/// With more blocks than this, a search starts among the holders of the range.
+const FEW_BLOCKS: usize = 8;
+
+const UNPLACED: BlockId = BlockId(u32::MAX);
+
+/// A block that a task lacks.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Need {
+    pub buffer: BufferId,
+    pub memory: MemoryId,
+    pub interval: Range<usize>,
+    /// It is the whole buffer, where less would do.
+    pub generous: bool,
+}
+
+impl Planner {
+    /// Fills `places`.
+    #[inline]
+    pub(super) fn place(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
+        if self.check_host_writes(request.spans)? {
+            self.gather_crowded(request.spans, schedule);
+        }
+        if self.place_in_existing(request, schedule) { Ok(()) } else { self.place_in_new(request, schedule) }
+    }
+
+    /// What `prepare` would refuse or ask for now. Nothing is planned.
+    pub fn foresee(&mut self, request: Request<'_>, schedule: &impl Schedule) -> Result<Vec<Need>, Refusal> {
+        self.check_host_writes(request.spans)?;
+        if self.place_in_existing(request, schedule) { Ok(Vec::new()) } else { self.needs(request, schedule) }
+    }
+
+    /// Also says whether one of the buffers is crowded.
+    #[inline]
+    fn check_host_writes(&self, spans: &[Span]) -> Result<bool, Refusal> {
+        spans.iter().try_fold(false, |crowded, span| match &self.buffers[span.buffer] {
+            &super::Buffer { host_write: Some(taken), .. } => {
+                Err(Refusal::HostWriteAlive { buffer: span.buffer, taken })
+            }
+            buffer => Ok(crowded | buffer.crowded),
+        })
+    }
+
+    #[cold]
+    fn gather_crowded(&mut self, spans: &[Span], schedule: &mut impl Schedule) {
+        for span in spans {
+            if self.buffers[span.buffer].crowded {
+                self.gather_host_blocks(span.buffer, schedule);
+            }
+        }
+    }
+
+    /// Whether every span found a block.
+    #[inline]
+    fn place_in_existing(&mut self, request: Request<'_>, schedule: &impl Schedule) -> bool {
+        self.places.clear();
+        let mut complete = true;
+        for span in request.spans {
+            let mut place = Place { block: UNPLACED, memory: span.memory, offset: 0, len: span.range.len() };
+            if !span.range.is_empty() {
+                match self.choose(span, request.purpose, schedule) {
+                    Some(block) => {
+                        self.blocks[block].last_used = self.clock;
+                        place = self.place_of(block, &span.range);
+                    }
+                    None => complete = false,
+                }
+            }
+            self.places.push(place);
+        }
+        complete
+    }
+
+    fn place_in_new(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
+        let needs = self.needs(request, schedule)?;
+        let at_once = self.fitting_now(needs.iter().cloned(), schedule);
+        if !schedule.has_storage(&at_once) {
+            return Err(Refusal::Needs(at_once));
+        }
+        // Those that fit go first, so that they are the ones to get the storage at hand.
+        for need in at_once.iter().chain(needs.iter().filter(|need| !at_once.contains(need))) {
+            let block = self.add_block(need, schedule);
+            for (index, span) in request.spans.iter().enumerate() {
+                let fits =
+                    (span.buffer, span.memory) == (need.buffer, need.memory) && covers(&need.interval, &span.range);
+                if fits && self.is_unplaced(index) {
+                    self.places[index] = self.place_of(block, &span.range);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_unplaced(&self, span: usize) -> bool {
+        self.places[span].block == UNPLACED && self.places[span].len > 0
+    }
+
+    /// The best block that can take the span: one that holds its values, else the largest.
+    #[inline]
+    fn choose(&mut self, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> Option<BlockId> {
+        let buffer = &self.buffers[span.buffer];
+        let fits =
+            |id: &BlockId| self.blocks[*id].memory == span.memory && covers(&self.blocks[*id].interval, &span.range);
+        let mut candidates = SmallVec::<[BlockId; 4]>::new();
+        if buffer.blocks.len() > FEW_BLOCKS && span.memory != MemoryId::HOST {
+            let first = span.range.start..span.range.start + 1;
+            buffer.holders.visit(first, |_, holders| candidates.extend(holders.blocks.iter().copied().filter(fits)));
+        }
+        if candidates.is_empty() {
+            buffer.blocks.iter().filter(|id| fits(id)).for_each(|id| candidates.push(*id));
+        }
+        if let [only] = candidates[..] {
+            return self.can_take(only, span, purpose, schedule).then_some(only);
+        }
+        candidates.retain(|block| self.can_take(*block, span, purpose, schedule));
+        candidates.into_iter().max_by_key(|&id| {
+            let block = &self.blocks[id];
+            (span.mode.reads() && self.holds(id, span.range.clone()), block.interval.len(), block.valid_bytes)
+        })
+    }
+
+    #[inline]
+    fn can_take(&mut self, id: BlockId, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> bool {
+        let range = &span.range;
+        if schedule.has_failures() {
+            if schedule.status(self.blocks[id].allocation) == Status::Failed {
+                return false;
+            }
+            // What the block holds must be settled before a pin is judged by it.
+            self.forget_spoiled_copies(span.buffer, range.clone(), schedule);
+        }
+        if !self.blocks[id].pins.is_empty() {
+            let changes = span.mode.writes() || span.mode.reads() && !self.holds(id, range.clone());
+            if changes && self.blocks[id].is_pinned(range) {
+                return false;
+            }
+        }
+        let block = &self.blocks[id];
+        match purpose {
+            Purpose::Task => true,
+            Purpose::HostDiscard => block.is_idle(range.clone(), schedule),
+            // A few bytes of a large block will do only if they can be copied out at once.
+            Purpose::Snapshot if range.len() <= SMALL_BYTES && block.interval.len() > SMALL_BYTES => {
+                self.holds(id, range.clone())
+                    && block.users.all(range.clone(), |users| schedule.status(users.writer) != Status::Pending)
+            }
+            Purpose::Snapshot => true,
+        }
+    }
+
+    /// The blocks to make for the spans that `place_in_existing` left.
+    fn needs(&mut self, request: Request<'_>, schedule: &impl Schedule) -> Result<Vec<Need>, Refusal> {
+        let mut needs = self.unplaced(request.spans, |memory| memory == MemoryId::HOST);
+        for need in &mut needs {
+            self.memories[MemoryId::HOST.index()].check_block(MemoryId::HOST, need.interval.len())?;
+            self.widen_on_host(need, request.purpose == Purpose::Snapshot);
+        }
+        needs.dedup();
+        // A task uses the memory of one device at most.
+        if let Some(span) = request.spans.iter().find(|span| span.memory != MemoryId::HOST) {
+            needs.extend(self.device_needs(request.spans, span.memory, schedule)?);
+        }
+        Ok(needs)
+    }
+
+    /// A buffer's first host block is the whole of it, unless that is large and only a few bytes are passing through.
+    fn widen_on_host(&self, need: &mut Need, passing: bool) {
+        let buffer = &self.buffers[need.buffer];
+        let is_home =
+            |id: &BlockId| self.blocks[*id].memory == MemoryId::HOST && self.blocks[*id].interval.len() == buffer.len;
+        let wanted = !(passing && need.interval.len() <= SMALL_BYTES) && !buffer.blocks.iter().any(is_home);
+        if (wanted || buffer.len <= SMALL_BYTES) && buffer.len <= self.memories[MemoryId::HOST.index()].limits.max_block
+        {
+            need.interval = 0..buffer.len;
+        }
+    }
+
+    fn device_needs(
+        &mut self,
+        spans: &[Span],
+        memory: MemoryId,
+        schedule: &impl Schedule,
+    ) -> Result<Vec<Need>, Refusal> {
+        let total = |needs: &[Need]| needs.iter().fold(0usize, |sum, need| sum.saturating_add(need.interval.len()));
+        let mut needs = self.unplaced(spans, |other| other == memory);
+        let mut kept: Vec<BlockId> = self
+            .places
+            .iter()
+            .filter(|place| place.memory == memory && place.block != UNPLACED)
+            .map(|place| place.block)
+            .collect();
+        kept.sort_unstable();
+        kept.dedup();
+        let kept_bytes: usize = kept.iter().map(|block| self.blocks[*block].interval.len()).sum();
+
+        if kept_bytes.saturating_add(total(&needs)) > self.memories[memory.index()].budget {
+            // The blocks that the task found are too large to keep beside the rest: give every span just its own bytes.
+            kept.into_iter().for_each(|block| self.blocks[block].last_used = self.clock.saturating_sub(1));
+            self.places.iter_mut().filter(|place| place.memory == memory).for_each(|place| place.block = UNPLACED);
+            needs = self.unplaced(spans, |other| other == memory);
+            self.memories[memory.index()].check_task(memory, total(&needs), schedule.has_storage(&needs))?;
+        }
+
+        let state = &self.memories[memory.index()];
+        needs.iter().try_for_each(|need| state.check_block(memory, need.interval.len()))?;
+        let mut room = state.budget.saturating_sub(state.live_bytes.saturating_add(total(&needs)));
+        for of_one_buffer in needs.chunk_by_mut(|a, b| a.buffer == b.buffer) {
+            let len = self.buffers[of_one_buffer[0].buffer].len;
+            let extra = len - total(of_one_buffer);
+            if extra <= room && len <= state.limits.max_block {
+                room -= extra;
+                of_one_buffer.iter_mut().for_each(|need| (need.interval, need.generous) = (0..len, extra > 0));
+            }
+        }
+        needs.dedup();
+        Ok(needs)
+    }
+
+    /// The spans that have no block, sorted, with overlapping ones joined.
+    fn unplaced(&self, spans: &[Span], in_memory: impl Fn(MemoryId) -> bool) -> Vec<Need> {
+        let mut needs: Vec<Need> = (spans.iter().enumerate())
+            .filter(|(index, span)| in_memory(span.memory) && self.is_unplaced(*index))
+            .map(|(_, span)| Need {
+                buffer: span.buffer,
+                memory: span.memory,
+                interval: span.range.clone(),
+                generous: false,
+            })
+            .collect();
+        needs.sort_unstable_by_key(|need| (need.buffer, need.interval.start));
+        needs.dedup_by(|next, last| {
+            let joins = next.buffer == last.buffer && overlap(&next.interval, &last.interval);
+            if joins {
+                last.interval.end = last.interval.end.max(next.interval.end);
+            }
+            joins
+        });
+        needs
+    }
+
+    /// A host block that the planner's own copies may write `range` to.
+    pub(super) fn writable_host_block(
+        &mut self,
+        buffer: BufferId,
+        range: Range<usize>,
+        schedule: &mut impl Schedule,
+    ) -> BlockId {
+        let span = Span { buffer, memory: MemoryId::HOST, range, mode: Mode::Discard };
+        self.choose(&span, Purpose::Task, schedule).unwrap_or_else(|| {
+            let mut need = Need { buffer, memory: MemoryId::HOST, interval: span.range, generous: false };
+            self.widen_on_host(&mut need, true);
+            self.add_block(&need, schedule)
+        })
+    }
+
+    /// A memory that holds all these ranges, if `preferred` does not.
+    pub fn held_elsewhere(&self, buffer: BufferId, ranges: &[Range<usize>], preferred: MemoryId) -> Option<MemoryId> {
+        let held_by = |memory: &MemoryId| {
+            let holds = |block: &BlockId| self.blocks[*block].memory == *memory;
+            let holders = &self.buffers[buffer].holders;
+            ranges.iter().all(|range| holders.all(range.clone(), |run| run.zeros || run.blocks.iter().any(holds)))
+        };
+        if held_by(&preferred) { None } else { (0..self.memories.len() as u16).map(MemoryId).find(held_by) }
+    }
+}

@@ -1,0 +1,1 @@
+//! The edges and copies that must exist, and those that must not.
