@@ -11,6 +11,11 @@ pub(crate) mod host;
 
 pub(crate) mod cache;
 
+#[cfg(all(test, any(feature = "cuda", feature = "opencl")))]
+mod suite;
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+mod symbols;
+
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 

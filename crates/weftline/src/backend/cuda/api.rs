@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 use std::sync::OnceLock;
 
-use super::symbols::{self, symbols};
+use crate::backend::symbols::{self, symbols};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) type Status = i32;

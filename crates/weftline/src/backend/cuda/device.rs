@@ -12,9 +12,9 @@ use super::api::{Api, call, get};
 use super::context::{Context, Current};
 use super::lane::CudaLane;
 use super::nvrtc::Target;
-use super::symbols::from_c;
 use super::{markers, module};
 use crate::backend::cache::DiskCache;
+use crate::backend::symbols::from_c;
 use crate::backend::{Allocation, Backend, Description, Driver, Function, HostMemory, Lane, Marker, Source};
 use crate::error::{Error, ErrorKind, Result};
 

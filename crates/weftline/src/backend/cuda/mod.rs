@@ -17,14 +17,6 @@ mod memory;
 mod module;
 mod nvrtc;
 
-#[allow(clippy::duplicate_mod)]
-#[path = "../opencl/symbols.rs"]
-mod symbols;
-
-#[cfg(test)]
-#[allow(clippy::duplicate_mod)]
-#[path = "../opencl/suite.rs"]
-mod suite;
 #[cfg(test)]
 mod tests;
 

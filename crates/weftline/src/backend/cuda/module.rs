@@ -9,8 +9,8 @@ use weftline_launch::Limits;
 use super::api::{Handle, INVALID_VALUE, NOT_FOUND, NOT_READY, SUCCESS, call, get};
 use super::context::Context;
 use super::nvrtc::{Compiler, Image, Target};
-use super::symbols::{c_string, from_c};
 use crate::backend::cache::{DiskCache, is_self_contained};
+use crate::backend::symbols::{c_string, from_c};
 use crate::backend::{Code, Function, Parameter, ParameterKind, Source};
 use crate::error::{Error, ErrorKind, Result};
 

@@ -9,7 +9,7 @@ use std::ptr::null;
 use parking_lot::Mutex;
 
 use super::api::{Handle, SUCCESS, Status};
-use super::symbols::{self, c_string, from_c, symbols};
+use crate::backend::symbols::{self, c_string, from_c, symbols};
 use crate::error::{Error, ErrorKind, Result};
 
 symbols! {

@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::api::{Api, Handle, Memcpy3d, get};
 use super::graph::Graph;
-use super::suite::{self, Rig, command, launch, part, suite};
 use crate::backend::cache::DiskCache;
+use crate::backend::suite::{self, Rig, command, launch, part, suite};
 use crate::backend::{Code, Command, Driver, GraphView, Mark, Pattern, Pitched, Route, Source, Work};
 use crate::error::ErrorKind;
 
@@ -109,7 +109,7 @@ fn a_pitch_may_exceed_the_drivers() {
 #[ignore = "needs a CUDA device"]
 fn the_users_own_context_stays_current() {
     let (mut rig, api) = (rig(), Api::get().unwrap());
-    let library = super::symbols::open("libcuda.so.1").unwrap();
+    let library = crate::backend::symbols::open("libcuda.so.1").unwrap();
     // SAFETY: the types are those of `cuda.h`, and the context is destroyed once.
     unsafe {
         let create = library.get::<unsafe extern "C" fn(*mut Handle, u32, i32) -> i32>("cuCtxCreate_v2").unwrap();

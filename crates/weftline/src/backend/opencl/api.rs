@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use opencl_sys::*;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::symbols::{self, from_c, symbols};
+use crate::backend::symbols::{self, from_c, symbols};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Any OpenCL object.

@@ -77,9 +77,9 @@ impl Device {
     pub fn new(api: &'static Api, description: Description, facts: Facts, family: Arc<Family>) -> Self {
         Self {
             api,
+            markers: Markers::new(api, description.is_cpu),
             description,
             facts,
-            markers: Markers::new(api),
             buffer_order: Mutex::new(()),
             pitched_copy: OnceLock::new(),
             pinned: Mutex::default(),

@@ -23,13 +23,15 @@ pub(super) struct Timing {
 
 pub(super) struct Markers {
     api: &'static Api,
+    /// Whether a wait polls for a moment before it blocks, which pays on CPU drivers.
+    watches_first: bool,
     #[expect(clippy::vec_box, reason = "a marker is the address of its box")]
     spare: Mutex<Vec<Box<Option<Timing>>>>,
 }
 
 impl Markers {
-    pub fn new(api: &'static Api) -> Self {
-        Self { api, spare: Mutex::default() }
+    pub fn new(api: &'static Api, watches_first: bool) -> Self {
+        Self { api, watches_first, spare: Mutex::default() }
     }
 
     pub fn plain(event: Object) -> Marker {
@@ -60,7 +62,16 @@ impl Markers {
     }
 
     pub fn wait(&self, marker: Marker) -> Result<()> {
-        let api = self.api;
+        /// Sleeping in the driver and being woken costs about this much, so a short command is watched instead.
+        const WATCH_FOR: Duration = Duration::from_micros(30);
+        let (api, started) = (self.api, Instant::now());
+        while self.watches_first && started.elapsed() < WATCH_FOR {
+            if self.is_reached(marker)? {
+                return Ok(());
+            }
+            // The driver's own thread may need this core.
+            std::thread::yield_now();
+        }
         // SAFETY: a marker holds a reference to its event.
         unsafe { call!(api.clWaitForEvents(1, &self.event(marker))) }.map_err(lost)?;
         // Some drivers report success for an event that failed.

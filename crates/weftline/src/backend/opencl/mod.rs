@@ -16,10 +16,7 @@ mod parameters;
 mod pitched;
 mod program;
 mod svm;
-mod symbols;
 
-#[cfg(test)]
-mod suite;
 #[cfg(test)]
 mod tests;
 

@@ -10,8 +10,8 @@ use super::api::{Failure, Handle, Object, Outcome, call, check, create, info};
 use super::device::Device;
 use super::kernel::Kernel;
 use super::parameters;
-use super::symbols::c_string;
 use crate::backend::cache::{DiskCache, is_self_contained};
+use crate::backend::symbols::c_string;
 use crate::backend::{Code, Function, Parameter, Source};
 use crate::error::{Error, ErrorKind, Result};
 

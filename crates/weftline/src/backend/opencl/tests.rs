@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::api::Api;
 use super::discovery;
-use super::suite::{self, Rig, command, launch, part, suite};
 use crate::backend::cache::DiskCache;
+use crate::backend::suite::{self, Rig, command, launch, part, suite};
 use crate::backend::{Code, Driver, ParameterKind, Route, Source, Work};
 use crate::error::ErrorKind;
 
