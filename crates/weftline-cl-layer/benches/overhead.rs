@@ -1,4 +1,4 @@
-//! What the layer costs, as ratios to the same work sent straight to the driver's own dispatch table.
+//! What the layer costs, as ratios to the same work sent through a second copy of the loader, which has no layer.
 //!
 //! The two sides take turns, and each figure is the median of the ratios of neighbouring rounds.
 
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use support::*;
 
-static CORE: LazyLock<Table> = LazyLock::new(|| loader(Some(layer_path())));
+static CORE: LazyLock<Table> = LazyLock::new(|| loader(open(LOADER), Some(layer_path())));
 
 const LAUNCHES: usize = 100;
 const TIME_PER_ROW: Duration = Duration::from_millis(1500);
@@ -47,8 +47,9 @@ fn compare(rig: &Rig, name: &str, baseline: impl Fn(), layered: impl Fn()) {
 
 fn main() {
     let (rig, unordered) = (Rig::new(), Rig::with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE));
-    // SAFETY: every object of an installable driver begins with a pointer to its dispatch table.
-    let driver = unsafe { *platform().cast::<&Table>() };
+    let mapped = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let loader_path = mapped.split_whitespace().find(|word| word.contains("/libOpenCL.so")).expect("the loader's file");
+    let driver = &loader(open_copy(loader_path.as_ref()), None);
     let (a, b) = (rig.zeros(1), rig.zeros(1));
     let kernel = make!(clCreateKernel(rig.program(SOURCE, ""), c"add".as_ptr()));
     set(kernel, 0, a);
@@ -95,8 +96,8 @@ fn main() {
     let recorded = |count| Buffer::of(&rig, &(0..count).map(|_| launch(kernel, &[1], &[1])).collect::<Vec<_>>());
 
     println!("{}", text(query!(cl, clGetDeviceInfo(rig.device, CL_DEVICE_NAME) as u8)));
-    println!("{:<50}{:>9}{:>9}{:>8}", "microseconds per launch", "driver", "layer", "ratio");
-    compare(&rig, "control: the driver against itself", direct, direct);
+    println!("{:<50}{:>9}{:>9}{:>8}", "microseconds per launch", "direct", "layer", "ratio");
+    compare(&rig, "control: direct against direct", direct, direct);
     let core = &*CORE;
     compare(&rig, "no command buffer: 4 arguments and a launch", program!(driver, false), program!(core, false));
     compare(&rig, "no command buffer: the same with an event", program!(driver, true), program!(core, true));
@@ -106,6 +107,19 @@ fn main() {
             (0..LAUNCHES / count).for_each(|_| ok(buffer.replay()))
         });
     }
+    let varied = Buffer::new(&rig);
+    for index in 0..LAUNCHES as u32 {
+        set(kernel, 3, index);
+        ok(varied.record(&launch(kernel, &[1], &[1])));
+    }
+    varied.finalize();
+    let direct_varied = || {
+        for index in 0..LAUNCHES as u32 {
+            ok(on!(driver, clSetKernelArg(kernel, 3, 4, (&raw const index).cast())));
+            launch!(driver, rig.queue, &[], null_mut());
+        }
+    };
+    compare(&rig, "replay of 100, each with its own argument", direct_varied, || ok(varied.replay()));
     let buffer = recorded(LAUNCHES);
     let substituted =
         || ok(khr!(clEnqueueCommandBufferKHR(1, [unordered.queue].as_mut_ptr(), buffer.0, 0, null(), null_mut())));

@@ -9,8 +9,8 @@ pub struct Node {
     pub operation: Operation,
     /// The commands that this one waits for.
     pub after: Box<[usize]>,
-    /// Whether some command waits for this one.
-    pub awaited: bool,
+    /// The last command that waits for this one, after which its event is no longer needed.
+    pub last_waiter: Option<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -47,14 +47,14 @@ impl Graph {
             after.dedup();
         }
         for earlier in &after {
-            self.nodes[*earlier].awaited = true;
+            self.nodes[*earlier].last_waiter = Some(index);
             self.ends.remove(earlier);
         }
         if is_barrier {
             self.last_barrier = Some(index);
         }
         self.ends.insert(index);
-        self.nodes.push(Node { operation, after: after.into(), awaited: false });
+        self.nodes.push(Node { operation, after: after.into(), last_waiter: None });
     }
 }
 

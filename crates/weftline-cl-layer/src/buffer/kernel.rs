@@ -70,7 +70,7 @@ impl KernelCommand {
             "the promise of no additional work-groups needs a local size"
         );
         source.limits.check_range(target, source.original.get(), &range)?;
-        let snapshot = Snapshot::new(&source, source.tracked.settings())?;
+        let snapshot = buffer.snapshots.take(&source)?;
         source.check_arguments(target, &snapshot)?;
         if let Some(index) = snapshot.settings.arguments.iter().position(Option::is_none) {
             require!(
@@ -80,7 +80,7 @@ impl KernelCommand {
                 String::from_utf8_lossy(&source.name)
             );
         }
-        Ok(Self { group: source.limits.group(&range), source: Arc::new(source), range, snapshot: Arc::new(snapshot) })
+        Ok(Self { group: source.limits.group(&range), source: Arc::new(source), range, snapshot })
     }
 
     /// The command after all of `updates`. Only the final sizes have to be valid.

@@ -22,6 +22,7 @@ use self::join::Join;
 pub use self::kernel::{KernelCommand, KernelOptions, KernelSource};
 pub use self::operation::{Operation, Pattern};
 use self::replay::Lane;
+use self::snapshot::Snapshots;
 pub use self::update::Update;
 use crate::driver::{DeviceFacts, Owned, Query};
 use crate::refusal::{Result, refusal, require};
@@ -54,6 +55,7 @@ pub struct Buffer {
     lane: Lane,
     /// Made for the first replay on an out-of-order queue.
     join: OnceLock<Join>,
+    snapshots: Snapshots,
     state: Mutex<State>,
 }
 
@@ -99,6 +101,7 @@ impl Buffer {
             queue: Owned::retain(queue)?,
             lane: Lane::of(queue)?,
             join: OnceLock::new(),
+            snapshots: Snapshots::default(),
             state: Mutex::default(),
         };
         BUFFERS.insert(handle, Arc::new(buffer));

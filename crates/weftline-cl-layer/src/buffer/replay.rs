@@ -138,15 +138,22 @@ impl Run<'_> {
         }
         let mut events: Vec<Option<Owned<Event>>> = Vec::with_capacity(nodes.len());
         let mut edges = Vec::new();
-        for node in nodes {
+        for (index, node) in nodes.iter().enumerate() {
             edges.clear();
             edges.extend(node.after.iter().filter_map(|&earlier| events[earlier].as_ref()).map(Owned::get));
             let waits = if edges.is_empty() { self.waits } else { &edges };
-            let with_event = node.awaited || self.with_event;
+            let with_event = node.last_waiter.is_some() || self.with_event;
             events.push(match node.operation.does_work() {
                 true => node.operation.enqueue(queue, waits, with_event)?,
                 false => join.enqueue(queue, waits, with_event)?,
             });
+            // Drivers recycle events, so releasing each early keeps their memory warm.
+            for &earlier in node.after.iter().filter(|&&earlier| nodes[earlier].last_waiter == Some(index)) {
+                let event = events[earlier].take();
+                if self.profiled && nodes[earlier].after.is_empty() {
+                    self.first.extend(event);
+                }
+            }
         }
         if !self.with_event {
             return Ok(None);
@@ -160,12 +167,8 @@ impl Run<'_> {
             join.enqueue(queue, &ends, true)?
         };
         if self.profiled {
-            self.first = events
-                .into_iter()
-                .zip(nodes)
-                .filter(|(_, node)| node.after.is_empty())
-                .filter_map(|(event, _)| event)
-                .collect();
+            let unawaited_first = ends.iter().filter(|&&end| nodes[end].after.is_empty());
+            self.first.extend(unawaited_first.filter_map(|&end| events.get_mut(end)?.take()));
         }
         Ok(last)
     }

@@ -1,9 +1,13 @@
-//! A private kernel that holds the arguments of one command.
+//! A private kernel that holds the arguments of a command.
 //!
 //! It is always made afresh from the remembered settings, never by `clCloneKernel`. That works on OpenCL 1.2, needs no
 //! lock on the application's kernel, and never touches an argument that an update is about to replace.
 
+use std::sync::{Arc, Weak};
 use std::{ptr, slice};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::{KernelSource, Update};
 use crate::driver::{self, BELOW, Owned};
@@ -19,8 +23,26 @@ pub struct Snapshot {
     pub settings: Settings,
 }
 
+/// The last snapshot of each kernel in one buffer. Commands with equal settings share it, which saves the driver's
+/// memory and keeps its caches warm. A live snapshot's commands hold their kernel, so its address cannot be reused.
+#[derive(Default)]
+pub struct Snapshots(Mutex<FxHashMap<Kernel, Weak<Snapshot>>>);
+
+impl Snapshots {
+    pub fn take(&self, source: &KernelSource) -> Result<Arc<Snapshot>> {
+        let (kernel, settings) = (source.original.get(), source.tracked.settings());
+        let last = self.0.lock().get(&kernel).and_then(Weak::upgrade);
+        if let Some(last) = last.filter(|last| last.settings == settings) {
+            return Ok(last);
+        }
+        let snapshot = Arc::new(Snapshot::new(source, settings)?);
+        self.0.lock().insert(kernel, Arc::downgrade(&snapshot));
+        Ok(snapshot)
+    }
+}
+
 impl Snapshot {
-    pub fn new(source: &KernelSource, settings: Settings) -> Result<Self> {
+    fn new(source: &KernelSource, settings: Settings) -> Result<Self> {
         let kernel = driver::create_kernel(source.program, &source.name)?;
         for (index, argument) in (0..).zip(&settings.arguments) {
             if let Some(argument) = argument {

@@ -47,7 +47,7 @@ pub enum InfoSetter {
     Arm,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Argument {
     Bytes(Box<[u8]>),
     /// A null value with a size: local memory, or no buffer.
@@ -58,7 +58,7 @@ pub enum Argument {
 type ExecInfo = BTreeMap<(InfoSetter, u32), Box<[u8]>>;
 
 /// Everything that the setters have given a kernel.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Settings {
     pub arguments: Vec<Option<Argument>>,
     pub exec_info: ExecInfo,
@@ -203,18 +203,25 @@ pub fn find(kernel: Kernel) -> Option<Arc<Tracked>> {
 /// Runs `change` on the kernel's entry, if it has one. `change` must not call the driver.
 #[inline]
 pub fn with(kernel: Kernel, change: impl Fn(&Tracked)) {
-    let cached = CACHE.try_with(|cache| {
-        let place = (kernel.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - CACHED.ilog2());
-        let entry = &mut cache.borrow_mut()[place as usize];
-        if !entry.as_ref().is_some_and(|tracked| tracked.handle == kernel && tracked.alive.load(Relaxed)) {
-            *entry = find(kernel);
+    let place = ((kernel.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - CACHED.ilog2())) as usize;
+    let hit = CACHE.try_with(|cache| match &cache.borrow()[place] {
+        Some(tracked) if tracked.handle == kernel && tracked.alive.load(Relaxed) => {
+            change(tracked);
+            true
         }
-        entry.as_deref().map(&change);
+        _ => false,
     });
-    // The cache is gone while the thread ends, when destructors may still set arguments.
-    if cached.is_err() {
-        find(kernel).as_deref().map(change);
+    if hit != Ok(true) {
+        find_and_cache(kernel, place).as_deref().map(change);
     }
+}
+
+#[cold]
+fn find_and_cache(kernel: Kernel, place: usize) -> Option<Arc<Tracked>> {
+    let tracked = find(kernel);
+    // The cache is gone while the thread ends, when destructors may still set arguments.
+    let _ = CACHE.try_with(|cache| cache.borrow_mut()[place].clone_from(&tracked));
+    tracked
 }
 
 /// A reference to the application's kernel that also keeps its entry, since a query can hand the kernel back.

@@ -10,7 +10,7 @@ use std::{mem, ptr, slice};
 
 use crate::support::*;
 
-pub static DRIVER: LazyLock<Table> = LazyLock::new(|| loader(None));
+pub static DRIVER: LazyLock<Table> = LazyLock::new(|| loader(open(LOADER), None));
 
 thread_local! {
     static ANSWERS: RefCell<HashMap<(Handle, u32), Vec<u8>>> = RefCell::default();

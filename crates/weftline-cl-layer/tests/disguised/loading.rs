@@ -1,21 +1,7 @@
 //! The interface to loaders.
 
-use std::path::Path;
-use std::{fs, process};
-
-use libloading::Library;
-
 use crate::support::cl_layer::*;
 use crate::support::*;
-
-/// A copy of the library, with a state of its own.
-fn fresh_layer(name: &str) -> &'static Library {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}.so", process::id()));
-    fs::copy(layer_path(), &path).unwrap();
-    let library = open(&path);
-    fs::remove_file(path).unwrap();
-    library
-}
 
 #[test]
 fn the_layer_describes_itself() {
@@ -34,7 +20,7 @@ fn the_layer_describes_itself() {
 
 #[test]
 fn old_and_new_loaders_can_start_it() {
-    let library = fresh_layer("loaders");
+    let library = open_copy(&layer_path());
     let old = symbol::<clInitLayer_t>(library, "clInitLayer").unwrap();
     let new = symbol::<clInitLayerWithProperties_t>(library, "clInitLayerWithProperties").unwrap();
     let stop = symbol::<clDeinitLayer_t>(library, "clDeinitLayer").unwrap();

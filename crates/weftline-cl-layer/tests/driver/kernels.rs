@@ -123,6 +123,20 @@ fn arguments_of_every_size_are_captured_and_cloned() {
 }
 
 #[test]
+fn each_command_has_the_arguments_of_its_own_recording() {
+    let rig = Rig::new();
+    let cells = rig.zeros(1);
+    let (kernel, buffer) = (rig.kernel_on(c"fold", cells), Buffer::new(&rig));
+    for digit in [1u32, 1, 2, 1] {
+        set(kernel, 1, digit);
+        ok(buffer.record(&launch(kernel, &[1], &[])));
+    }
+    buffer.finalize();
+    ok(buffer.replay());
+    assert_eq!(rig.read(cells), [1121]);
+}
+
+#[test]
 fn kernels_made_all_at_once_can_be_recorded() {
     let rig = Rig::new();
     let (total, mut kernels) = (rig.zeros(1), [null_mut(); 8]);

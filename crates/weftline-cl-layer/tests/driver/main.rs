@@ -15,4 +15,6 @@ mod updates;
 
 use std::sync::LazyLock;
 
-static CORE: LazyLock<support::Table> = LazyLock::new(|| support::loader(Some(support::layer_path())));
+use support::{LOADER, Table, layer_path, loader, open};
+
+static CORE: LazyLock<Table> = LazyLock::new(|| loader(open(LOADER), Some(layer_path())));

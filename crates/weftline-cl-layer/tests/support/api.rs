@@ -1,9 +1,9 @@
 //! Reaches OpenCL through the declarations of `opencl-sys`, which are independent of the layer's own.
 
 use std::ffi::CString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::{env, mem, ptr};
+use std::{env, fs, mem, process, ptr};
 
 use libloading::Library;
 pub use opencl_sys::cl_icd::cl_icd_dispatch as Table;
@@ -79,8 +79,19 @@ pub fn symbol<F: Copy>(library: &Library, name: &str) -> F {
     *unsafe { library.get::<F>(name) }.expect(name)
 }
 
-/// The system's loader, with these layers. Call it once, before anything else touches OpenCL.
-pub fn loader(layers: Option<PathBuf>) -> Table {
+pub const LOADER: &str = "libOpenCL.so.1";
+
+/// A copy of a library, with a state of its own.
+pub fn open_copy(original: &Path) -> &'static Library {
+    let path = env::temp_dir().join(format!("weftline-{}-{}", process::id(), original.file_name().unwrap().display()));
+    fs::copy(original, &path).unwrap();
+    let library = open(&path);
+    fs::remove_file(path).unwrap();
+    library
+}
+
+/// Starts a loader with these layers. Call it while no other thread touches OpenCL.
+pub fn loader(library: &Library, layers: Option<PathBuf>) -> Table {
     // A test of the layer must not end up testing a driver's own command buffers.
     let defaults = [
         ("POCL_DEVICES", "pthread pthread"),
@@ -96,7 +107,7 @@ pub fn loader(layers: Option<PathBuf>) -> Table {
             env::set_var(name, env::var_os(name).unwrap_or(default.into()));
         }
     }
-    let library = open("libOpenCL.so.1");
+
     // SAFETY: the table holds only optional function pointers.
     let mut table: Table = unsafe { mem::zeroed() };
     macro_rules! load {
