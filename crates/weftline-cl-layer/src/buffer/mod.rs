@@ -21,7 +21,7 @@ use self::graph::Graph;
 use self::join::Join;
 pub use self::kernel::{KernelCommand, KernelOptions, KernelSource};
 pub use self::operation::{Operation, Pattern};
-use self::replay::Lane;
+use self::replay::{Events, Lane};
 use self::snapshot::Snapshots;
 pub use self::update::Update;
 use crate::driver::{DeviceFacts, Owned, Query};
@@ -55,6 +55,8 @@ pub struct Buffer {
     lane: Lane,
     /// Made for the first replay on an out-of-order queue.
     join: OnceLock<Join>,
+    /// Empty, and kept for its capacity: a large allocation makes glibc merge the small free blocks that drivers reuse.
+    spare_events: Mutex<Events>,
     snapshots: Snapshots,
     state: Mutex<State>,
 }
@@ -101,6 +103,7 @@ impl Buffer {
             queue: Owned::retain(queue)?,
             lane: Lane::of(queue)?,
             join: OnceLock::new(),
+            spare_events: Mutex::default(),
             snapshots: Snapshots::default(),
             state: Mutex::default(),
         };

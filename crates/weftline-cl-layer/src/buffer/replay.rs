@@ -4,6 +4,7 @@
 //! needs. On an out-of-order queue each edge of the graph becomes an event. A queue barrier is never used, since it
 //! would hold up commands that have nothing to do with the buffer.
 
+use std::mem;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, ReentrantMutex};
@@ -21,6 +22,9 @@ use crate::track::event::{REPLAYS, Replay};
 type Turn = ReentrantMutex<()>;
 
 static TURNS: Mutex<Vec<(Queue, Weak<Turn>)>> = Mutex::new(Vec::new());
+
+/// The event of each command enqueued so far, for as long as it is needed.
+pub type Events = Vec<Option<Owned<Event>>>;
 
 /// A queue as a replay sees it.
 pub struct Lane {
@@ -98,7 +102,15 @@ impl Buffer {
 
         let profiled = with_event && lane.properties & CL_QUEUE_PROFILING_ENABLE != 0;
         let mut run = Run { graph: &graph, lane, waits, with_event, profiled, first: Vec::new() };
-        let last = if lane.in_order() { run.in_order()? } else { run.out_of_order(self.join()?)? };
+        let last = if lane.in_order() {
+            run.in_order()?
+        } else {
+            let mut events = mem::take(&mut *self.spare_events.lock());
+            let last = run.out_of_order(self.join()?, &mut events)?;
+            events.clear();
+            *self.spare_events.lock() = events;
+            last
+        };
         Ok(last.map(|last| {
             REPLAYS.insert(last.get(), Arc::new(Replay { first: run.first }));
             last.into_raw()
@@ -130,13 +142,12 @@ impl Run<'_> {
         last.enqueue(queue, &[], self.with_event)
     }
 
-    fn out_of_order(&mut self, join: &Join) -> Result<Option<Owned<Event>>> {
+    fn out_of_order(&mut self, join: &Join, events: &mut Events) -> Result<Option<Owned<Event>>> {
         let (queue, nodes) = (self.lane.queue, self.graph.nodes());
-
         if nodes.is_empty() {
             return join.enqueue(queue, self.waits, self.with_event);
         }
-        let mut events: Vec<Option<Owned<Event>>> = Vec::with_capacity(nodes.len());
+
         let mut edges = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             edges.clear();
