@@ -1,0 +1,190 @@
+//! The drivers with nothing on top, for the hand-written side of each comparison.
+//!
+//! A method is one driver call, or the few that a person would write in its place. Nothing is tracked, checked or
+//! reordered, and none of weftline's code is used. A driver owns what it makes until it is dropped.
+
+mod cuda;
+mod host;
+mod library;
+mod opencl;
+
+use anyhow::{Result, anyhow, bail};
+use bytemuck::Pod;
+use weftline::Backend;
+
+/// The most arguments that a launch may have.
+const MOST_ARGUMENTS: usize = 8;
+
+pub fn open(backend: Backend, ordinal: usize) -> Result<Box<dyn Driver>> {
+    Ok(match backend {
+        Backend::Host => Box::new(host::Host::default()),
+        Backend::OpenCl => Box::new(opencl::OpenCl::open(ordinal)?),
+        Backend::Cuda => Box::new(cuda::Cuda::open(ordinal)?),
+        other => bail!("there is no hand-written code for {other:?}"),
+    })
+}
+
+/// An in-order queue.
+#[derive(Clone, Copy)]
+pub struct Stream(usize);
+
+#[derive(Clone, Copy)]
+pub struct Event(usize);
+
+#[derive(Clone, Copy)]
+pub struct Function(usize);
+
+#[derive(Clone, Copy)]
+pub struct Graph(usize);
+
+/// A whole allocation on the device.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    handle: usize,
+    bytes: usize,
+}
+
+/// Host memory that the device can copy to and from at full speed.
+#[derive(Clone, Copy)]
+pub struct Pinned {
+    address: usize,
+    bytes: usize,
+}
+
+impl Pinned {
+    pub fn first(self, bytes: usize) -> Self {
+        assert!(bytes <= self.bytes);
+        Self { bytes, ..self }
+    }
+
+    /// One of its equal parts.
+    pub fn part(self, index: usize, parts: usize) -> Self {
+        assert!(index < parts);
+        Self { address: self.address + index * (self.bytes / parts), bytes: self.bytes / parts }
+    }
+
+    /// # Safety
+    /// While the slice is in use, its driver lives, no copy of this memory is unfinished, and there is no other slice.
+    pub unsafe fn slice<'a, T: Pod>(self) -> &'a mut [T] {
+        // SAFETY: drivers zero these bytes when they allocate them, and the caller has them to itself.
+        bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, self.bytes) })
+    }
+
+    /// # Safety
+    /// The bytes are newly allocated.
+    unsafe fn zeroed(address: usize, bytes: usize) -> Self {
+        // SAFETY: the caller owns them.
+        unsafe { (address as *mut u8).write_bytes(0, bytes) };
+        Self { address, bytes }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Argument {
+    Memory(Memory),
+    Word(u32),
+    /// So many bytes of work-group memory. It comes last.
+    Local(usize),
+}
+
+/// A one-dimensional launch.
+#[derive(Clone, Copy)]
+pub struct Launch {
+    function: Function,
+    pub items: usize,
+    pub group: usize,
+    arguments: [Argument; MOST_ARGUMENTS],
+    count: usize,
+}
+
+impl Launch {
+    pub fn new<const N: usize>(function: Function, items: usize, group: usize, given: [Argument; N]) -> Self {
+        let mut arguments = [Argument::Word(0); MOST_ARGUMENTS];
+        arguments[..N].copy_from_slice(&given);
+        Self { function, items, group, arguments, count: N }
+    }
+
+    fn arguments(&self) -> &[Argument] {
+        &self.arguments[..self.count]
+    }
+}
+
+/// A kernel on the host, which takes its arguments from the launch.
+pub type HostCode = unsafe fn(&Launch);
+
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub opencl: &'static str,
+    pub cuda: &'static str,
+}
+
+/// A launch in a graph, and the earlier nodes that it waits for.
+pub struct Node {
+    pub launch: Launch,
+    pub after: Vec<usize>,
+}
+
+/// Every handle given to a driver must be one of its own.
+pub trait Driver {
+    fn stream(&mut self) -> Result<Stream>;
+    fn event(&mut self) -> Result<Event>;
+    fn allocate(&mut self, bytes: usize) -> Result<Memory>;
+    fn allocate_pinned(&mut self, bytes: usize) -> Result<Pinned>;
+    /// Compiles the source, and returns the kernels of these names.
+    fn build(&mut self, source: Source, kernels: &[(&str, HostCode)]) -> Result<Vec<Function>>;
+
+    /// # Safety
+    /// The arguments suit the kernel, and nothing that conflicts with it runs meanwhile.
+    unsafe fn launch(&mut self, stream: Stream, launch: &Launch) -> Result<()>;
+    /// # Safety
+    /// `to` is at least as large as `from`, and nothing that conflicts with the copy runs meanwhile.
+    unsafe fn upload(&mut self, stream: Stream, from: Pinned, to: Memory) -> Result<()>;
+    /// # Safety
+    /// `from` is at least as large as `to`, and nothing that conflicts with the copy runs meanwhile.
+    unsafe fn download(&mut self, stream: Stream, from: Memory, to: Pinned) -> Result<()>;
+
+    /// Makes the event stand for the work now in the stream.
+    fn record(&mut self, stream: Stream, event: Event) -> Result<()>;
+    /// Holds the stream's later work until what the event now stands for is done.
+    fn follow(&mut self, stream: Stream, event: Event) -> Result<()>;
+    fn wait_for_event(&mut self, event: Event) -> Result<()>;
+    fn wait(&mut self, stream: Stream) -> Result<()>;
+
+    /// A graph that is ready to replay, or `None` where the driver has no such thing.
+    fn graph(&mut self, _nodes: &[Node]) -> Result<Option<Graph>> {
+        Ok(None)
+    }
+
+    /// # Safety
+    /// As for launching each of its nodes.
+    unsafe fn replay(&mut self, _stream: Stream, _graph: Graph) -> Result<()> {
+        bail!("this driver has no graphs")
+    }
+}
+
+impl dyn Driver + '_ {
+    pub fn functions<const N: usize>(
+        &mut self,
+        source: Source,
+        kernels: [(&str, HostCode); N],
+    ) -> Result<[Function; N]> {
+        self.build(source, &kernels)?.try_into().map_err(|_| anyhow!("a kernel is missing"))
+    }
+}
+
+/// What to release, last first, when a driver is dropped.
+#[derive(Default)]
+struct Cleanup(Vec<Box<dyn FnOnce()>>);
+
+impl Cleanup {
+    /// The status of a release is ignored, as nothing could be done about it.
+    fn push(&mut self, release: impl FnOnce() -> i32 + 'static) {
+        self.0.push(Box::new(|| _ = release()));
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        self.0.drain(..).rev().for_each(|release| release());
+    }
+}

@@ -1,0 +1,123 @@
+//! The workloads, and the check that they share.
+
+mod cg;
+mod launches;
+mod moving;
+mod pattern;
+mod planner;
+mod roundtrip;
+mod scaling;
+
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
+
+use super::Bench;
+use super::report::Row;
+use pattern::Pattern;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Workload {
+    /// Tiny kernels, each needing the one before, against one stream
+    Chain,
+    /// Tiny kernels on 64 buffers in turn, against one stream
+    Independent,
+    /// Tiny kernels on a ring of 16 tiles, each reading three, against one stream
+    Stencil,
+    /// The host writes, a kernel runs and the host reads, against pinned memory
+    Roundtrip,
+    /// A chain of random kernels, grids and scalars, against one stream
+    Mixed,
+    /// Independent 50 µs kernels, against eight streams
+    Concurrent,
+    /// 256 MiB up and then down (64 MiB on a CPU), against pinned memory
+    Transfer,
+    /// Upload, kernel and download in chunks of 8 MiB, against three overlapping streams
+    Pipeline,
+    /// `chain` recorded, against a hand-built graph on CUDA and a loop elsewhere
+    ReplayChain,
+    /// `independent` recorded, likewise
+    ReplayIndependent,
+    /// `stencil` recorded, likewise
+    ReplayStencil,
+    /// Four times the device's budget, against a pipeline that reuses that much memory
+    OutOfCore,
+    /// The planner with no driver: time, allocations and memory for each task
+    Planner,
+    /// A chain of kernels of each length from 1 µs to 1 ms, against one stream
+    Efficiency,
+    /// Sixteen threads that submit at once, against one
+    Threads,
+    /// Time and memory late and early in one long run, and in a buffer of 100,000 ranges
+    Growth,
+    /// A kernel on 256 MiB of host memory, and the bytes that it moves
+    ZeroCopy,
+    /// The `cg` example, plain and recorded, against the same kernels on one stream
+    Cg,
+}
+
+impl Workload {
+    pub(super) fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
+    /// What the device would have to be for this workload to mean anything.
+    pub(super) fn unmet_need(self, bench: &Bench) -> Option<&'static str> {
+        match self {
+            Self::Transfer | Self::Pipeline | Self::OutOfCore if bench.is_host() => {
+                Some("a device that can have memory of its own")
+            }
+            Self::ZeroCopy if !bench.device.shares_host_memory() => Some("a device that can work in host memory"),
+            _ => None,
+        }
+    }
+
+    pub(super) fn run(self, bench: &Bench) -> Result<Vec<Row>> {
+        let name = &self.name();
+        let row = match self {
+            Self::Chain => launches::direct(bench, name, Pattern::Chain),
+            Self::Independent => launches::direct(bench, name, Pattern::Independent),
+            Self::Stencil => launches::direct(bench, name, Pattern::Stencil),
+            Self::Mixed => launches::direct(bench, name, Pattern::Mixed),
+            Self::ReplayChain => launches::replayed(bench, name, Pattern::Chain),
+            Self::ReplayIndependent => launches::replayed(bench, name, Pattern::Independent),
+            Self::ReplayStencil => launches::replayed(bench, name, Pattern::Stencil),
+            Self::Concurrent => launches::concurrent(bench, name),
+            Self::Roundtrip => roundtrip::run(bench, name),
+            Self::Transfer => moving::transfer(bench, name),
+            Self::Pipeline => moving::pipeline(bench, name),
+            Self::OutOfCore => moving::out_of_core(bench, name),
+            Self::ZeroCopy => moving::zero_copy(bench, name),
+            Self::Planner => planner::run(bench, name),
+            Self::Threads => scaling::threads(bench, name),
+            Self::Efficiency => return launches::efficiency(bench, name),
+            Self::Growth => return scaling::growth(bench, name),
+            Self::Cg => return cg::run(bench, name),
+        };
+        Ok(vec![row?])
+    }
+}
+
+const WEFTLINE: &str = "weftline";
+const BY_HAND: &str = "the hand-written code";
+
+/// Fails unless a side computed these `len` values.
+fn check(side: &str, got: &[u32], len: usize, expected: impl Fn(usize) -> u32) -> Result<()> {
+    ensure!(got.len() == len, "{side} gave {} values instead of {len}", got.len());
+    match got.iter().enumerate().find(|&(index, &value)| value != expected(index)) {
+        Some((index, value)) => bail!("{side} gave {value} instead of {} at element {index}", expected(index)),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{WEFTLINE, check};
+
+    #[test]
+    fn a_wrong_or_missing_value_fails_the_check() {
+        let message = |got: &[u32]| check(WEFTLINE, got, 3, |index| index as u32).map_err(|error| error.to_string());
+        assert_eq!(message(&[0, 1, 2]), Ok(()));
+        assert_eq!(message(&[0, 1, 7]).unwrap_err(), "weftline gave 7 instead of 2 at element 2");
+        assert_eq!(message(&[0, 1]).unwrap_err(), "weftline gave 2 values instead of 3");
+    }
+}
