@@ -242,8 +242,8 @@ impl<'a> Unpacker<'a> {
                 region if region.written => Unpacked::Exclusive(unsafe {
                     std::slice::from_raw_parts_mut(region.address() as *mut u8, region.len)
                 }),
-                // SAFETY: as above.
                 region => {
+                    // SAFETY: as above.
                     Unpacked::Shared(unsafe { std::slice::from_raw_parts(region.address() as *const u8, region.len) })
                 }
             },

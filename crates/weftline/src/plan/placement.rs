@@ -180,7 +180,8 @@ impl Planner {
         let buffer = &self.buffers[need.buffer];
         let is_home =
             |id: &BlockId| self.blocks[*id].memory == MemoryId::HOST && self.blocks[*id].interval.len() == buffer.len;
-        let wanted = !(passing && need.interval.len() <= SMALL_BYTES) && !buffer.blocks.iter().any(is_home);
+        let is_brief = passing && need.interval.len() <= SMALL_BYTES;
+        let wanted = !is_brief && !buffer.blocks.iter().any(is_home);
         if (wanted || buffer.len <= SMALL_BYTES) && buffer.len <= self.memories[MemoryId::HOST.index()].limits.max_block
         {
             need.interval = 0..buffer.len;

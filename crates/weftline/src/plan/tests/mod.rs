@@ -1,1 +1,6 @@
 //! The edges and copies that must exist, and those that must not.
+
+mod memory;
+mod order;
+mod rig;
+mod transfers;

@@ -1,0 +1,160 @@
+//! A planner over a schedule that only takes notes. Nothing finishes until a test says so.
+
+use std::ops::Range;
+
+use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
+use crate::plan::*;
+
+pub const HOST: MemoryId = MemoryId::HOST;
+pub const D0: MemoryId = MemoryId(1);
+/// Of one family with `D0`.
+pub const PEER: MemoryId = MemoryId(2);
+/// Of no family.
+pub const STRANGER: MemoryId = MemoryId(3);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Task,
+    Allocate(MemoryId, usize),
+    Release,
+    Zero(MemoryId, Range<usize>),
+    Copy(MemoryId, MemoryId, Range<usize>),
+}
+
+#[derive(Default)]
+pub struct Notes {
+    /// Operation `n` is at `n - 1`.
+    ops: Vec<(Step, Vec<Edge>, Status)>,
+    pub lost: Option<MemoryId>,
+    /// The size of every block made, and how many are not released.
+    pub blocks: Vec<(MemoryId, usize)>,
+    pub live_blocks: usize,
+}
+
+impl Notes {
+    fn add(&mut self, step: Step, after: &[Edge]) -> OpId {
+        self.ops.push((step, after.to_vec(), Status::Pending));
+        OpId(self.ops.len() as u64)
+    }
+}
+
+impl Schedule for Notes {
+    fn status(&self, op: OpId) -> Status {
+        op.0.checked_sub(1).map_or(Status::Done, |index| self.ops[index as usize].2)
+    }
+
+    fn has_failures(&self) -> bool {
+        true
+    }
+
+    fn is_lost(&self, memory: MemoryId) -> bool {
+        self.lost == Some(memory)
+    }
+
+    fn has_storage(&self, _: &[Need]) -> bool {
+        true
+    }
+
+    fn allocate(&mut self, _: BlockId, memory: MemoryId, bytes: usize, after: &[Edge]) -> OpId {
+        self.blocks.push((memory, bytes));
+        self.live_blocks += 1;
+        if after.is_empty() { OpId::NONE } else { self.add(Step::Allocate(memory, bytes), after) }
+    }
+
+    fn release(&mut self, _: BlockId, _: bool, after: &[Edge]) -> OpId {
+        self.live_blocks -= 1;
+        if after.is_empty() { OpId::NONE } else { self.add(Step::Release, after) }
+    }
+
+    fn zero(&mut self, bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
+        self.add(Step::Zero(to.memory, bytes.1.clone()), after)
+    }
+
+    fn copy(&mut self, bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId {
+        self.add(Step::Copy(from.memory, to.memory, bytes.1.clone()), after)
+    }
+}
+
+pub type Use = (BufferId, Range<usize>, Mode);
+
+pub fn spans(memory: MemoryId, uses: &[Use]) -> Vec<Span> {
+    uses.iter()
+        .map(|(buffer, range, mode)| Span { buffer: *buffer, memory, range: range.clone(), mode: *mode })
+        .collect()
+}
+
+pub struct Rig {
+    pub planner: Planner,
+    pub notes: Notes,
+    seen: usize,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::with_budget(usize::MAX)
+    }
+
+    pub fn with_budget(limit: usize) -> Self {
+        let memory = |limit, family| MemoryLimits { limit, max_block: usize::MAX, family };
+        let memories = [memory(usize::MAX, None), memory(limit, Some(0)), memory(limit, Some(0)), memory(limit, None)];
+        Self { planner: Planner::new(memories), notes: Notes::default(), seen: 0 }
+    }
+
+    /// A buffer whose values are on the host.
+    pub fn host_buffer(&mut self, len: usize) -> BufferId {
+        let buffer = self.planner.add_buffer(len);
+        let fill = self.task(HOST, &[(buffer, 0..len, Mode::Discard)]);
+        self.set(fill, Status::Done);
+        buffer
+    }
+
+    pub fn try_as(&mut self, purpose: Purpose, memory: MemoryId, uses: &[Use]) -> Result<OpId, Refusal> {
+        let spans = spans(memory, uses);
+        let request = Request { spans: &spans, parts: &[], purpose };
+        self.planner.prepare(request, &mut self.notes)?;
+        let op = self.notes.add(Step::Task, self.planner.edges());
+        self.planner.commit(request, op, &mut self.notes);
+        Ok(op)
+    }
+
+    pub fn task(&mut self, memory: MemoryId, uses: &[Use]) -> OpId {
+        self.try_as(Purpose::Task, memory, uses).unwrap()
+    }
+
+    pub fn snapshot(&mut self, buffer: BufferId, range: Range<usize>) -> Pin {
+        let spans = spans(HOST, &[(buffer, range.clone(), Mode::Read)]);
+        let request = Request { spans: &spans, parts: &[], purpose: Purpose::Snapshot };
+        self.planner.prepare(request, &mut self.notes).unwrap();
+        let (pin, _) = self.planner.pin(self.planner.places()[0].block, range);
+        self.planner.tidy(request, &mut self.notes);
+        pin
+    }
+
+    pub fn set(&mut self, op: OpId, status: Status) {
+        self.notes.ops[op.0 as usize - 1].2 = status;
+    }
+
+    pub fn finish_all(&mut self) {
+        self.notes.ops.iter_mut().filter(|op| op.2 == Status::Pending).for_each(|op| op.2 = Status::Done);
+    }
+
+    pub fn edges(&self, op: OpId) -> &[Edge] {
+        &self.notes.ops[op.0 as usize - 1].1
+    }
+
+    /// Whether `later` cannot start before `earlier` has ended.
+    pub fn follows(&self, later: OpId, earlier: OpId) -> bool {
+        self.edges(later).iter().any(|edge| edge.op == earlier || self.follows(edge.op, earlier))
+    }
+
+    /// Whether a failure of `earlier` would reach `later`.
+    pub fn needs(&self, later: OpId, earlier: OpId) -> bool {
+        self.edges(later).iter().any(|edge| edge.carries_data && (edge.op == earlier || self.needs(edge.op, earlier)))
+    }
+
+    /// The copies and zero fills since this was last asked.
+    pub fn moves(&mut self) -> Vec<Step> {
+        let new = &self.notes.ops[std::mem::replace(&mut self.seen, self.notes.ops.len())..];
+        new.iter().map(|op| op.0.clone()).filter(|step| matches!(step, Step::Copy(..) | Step::Zero(..))).collect()
+    }
+}
