@@ -9,7 +9,7 @@ use crate::backend::cache::DiskCache;
 use crate::backend::{Backend, Driver};
 use crate::engine::{Engine, Settings};
 use crate::error::Result;
-use crate::exec::Pressure;
+use crate::exec::{Label, Pressure};
 
 type Found = Result<Vec<Arc<dyn Driver>>, String>;
 
@@ -37,6 +37,8 @@ pub struct RuntimeBuilder {
     pressure: Pressure,
     kernel_cache: Option<PathBuf>,
     check: bool,
+    trace: Option<PathBuf>,
+    profile: bool,
     #[cfg(feature = "sim")]
     simulator: Option<crate::sim::Simulator>,
 }
@@ -55,6 +57,8 @@ impl Default for RuntimeBuilder {
             pressure: Pressure { tasks: 65_536, superseded_bytes: 1 << 30 },
             kernel_cache,
             check: variable("WEFTLINE_CHECK").is_some_and(|value| value != "0"),
+            trace: std::env::var_os("WEFTLINE_TRACE").filter(|path| !path.is_empty()).map(PathBuf::from),
+            profile: false,
             #[cfg(feature = "sim")]
             simulator: None,
         }
@@ -113,6 +117,22 @@ impl RuntimeBuilder {
         Self { check: on, ..self }
     }
 
+    /// Writes a timeline of the run to a file, for Perfetto and `weftline explain`. By default `WEFTLINE_TRACE`, if set.
+    ///
+    /// The file is whole JSON while the program runs, and complete once the last `Runtime`, `Device`, `Queue` and
+    /// `Graph` are dropped. An old file is replaced, but another runtime's trace never is: `run.json` becomes
+    /// `run.rank3.json` under MPI, and `run.1.json` if this process has used the name before or another is using it.
+    /// [`Runtime::trace_path`] tells which it was.
+    pub fn trace(self, path: impl Into<PathBuf>) -> Self {
+        Self { trace: Some(path.into()), ..self }
+    }
+
+    /// Whether each command is timed on its own, for [`Event::times`](crate::Event::times). That costs the driver's
+    /// timing events, and turns [`batching`](Self::batching) off. Off by default.
+    pub fn profile(self, on: bool) -> Self {
+        Self { profile: on, ..self }
+    }
+
     /// Gives the runtime the host and the simulator's devices, `sim:0` and so on, and no others.
     #[cfg(feature = "sim")]
     pub fn simulate(self, simulator: &crate::sim::Simulator) -> Self {
@@ -122,14 +142,14 @@ impl RuntimeBuilder {
     /// Finds the devices and starts the runtime.
     ///
     /// # Errors
-    /// `DeviceNotFound` if the default device does not exist.
+    /// `DeviceNotFound` if the default device does not exist; `InvalidArgument` if the trace's file cannot be written.
     #[track_caller]
     pub fn build(self) -> Result<Runtime> {
-        let caller = label("").caller;
-        self.start().map_err(|error| error.at(caller))
+        let at_drop = label("drop of the runtime");
+        self.start(at_drop).map_err(|error| error.at(at_drop.caller))
     }
 
-    fn start(self) -> Result<Runtime> {
+    fn start(self, at_drop: Label) -> Result<Runtime> {
         #[cfg(feature = "sim")]
         let simulated = self.simulator.as_ref().map(crate::sim::Simulator::drivers);
         #[cfg(not(feature = "sim"))]
@@ -154,16 +174,19 @@ impl RuntimeBuilder {
             (None, None) => fastest(&drivers),
         };
 
-        let owner = Arc::new(Owner(Arc::new(Engine::new(Settings {
+        let engine = Engine::new(Settings {
             drivers,
             default_device,
             device_memory_limit: self.device_memory_limit,
             zero_copy: self.zero_copy,
-            batching: self.batching,
+            batching: self.batching && !self.profile,
             pressure: self.pressure,
             cache: DiskCache { folder: self.kernel_cache },
             check: self.check,
-        })?)));
+            trace: self.trace,
+            profile: self.profile,
+        })?;
+        let owner = Arc::new(Owner(Arc::new(engine), at_drop));
         let devices: Arc<[_]> = (0..backends.len()).map(|index| Device { owner: owner.clone(), index }).collect();
         tracing::debug!(?devices, ?missing, default_device, "the runtime has started");
         Ok(Runtime { devices, default_device, missing })

@@ -13,6 +13,7 @@ use crate::backend::cache::DiskCache;
 use crate::backend::{Backend, Code, Driver, Function, Source, host};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
+use crate::trace::Reason;
 
 /// The largest group that the host takes, so that a program which runs there is likely to run on a GPU.
 const HOST_GROUP_ITEMS: usize = 1024;
@@ -99,6 +100,7 @@ impl Variants {
         for code in variant.module.iter().chain(&variant.source) {
             if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
                 let source = Source { name: self.name.into(), code: code.clone(), options: variant.options.clone() };
+                let _waiting = device.engine().exec.trace_wait(label, Reason::Build { device: device.index as u16 });
                 result = compile(device, &source)
                     .map_err(|error| error.about(format_args!("`{}` on {selector}", self.name)).at(label.caller));
             }

@@ -1,14 +1,17 @@
 //! Events.
 
 use std::fmt;
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use super::{check_may_wait, label, refusal};
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Result};
-use crate::exec::{Label, Ticket};
+use crate::exec::{Label, Ticket, Waiting};
+use crate::trace::Reason;
 
 /// The end of one command. Wait for it, await it, or give it to [`Queue::barrier`](crate::Queue::barrier). Dropping it
 /// changes nothing.
@@ -30,14 +33,50 @@ impl Event {
     /// of a recorded command.
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
-        let (engine, ticket) = self.waitable(label("Event::wait"))?;
-        engine.exec.wait(ticket);
-        ticket.result()
+        self.wait_as(label("Event::wait"))
+    }
+
+    /// Waits for the command, and tells when it started and ended: by the device's own timer, put on the host's clock.
+    /// The transfers that served it are not part of that.
+    ///
+    /// It is `None` where the event stands for no single run: a barrier, a prefetch, an empty grid, a checked launch, or
+    /// a group or replay that ran in several pieces. So it is if the driver gave no times.
+    ///
+    /// ```
+    /// # use weftline::*;
+    /// let runtime = Runtime::builder().profile(true).build()?;
+    /// let x = runtime.zeros::<u32>(1024)?;
+    /// let filled = runtime.default_device().new_queue().fill(x.discard_write(..), 7)?;
+    /// if let Some(times) = filled.times()? {
+    ///     println!("the fill took {:?}", times.end - times.start);
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`wait`](Self::wait), and `InvalidArgument` without
+    /// [`RuntimeBuilder::profile`](crate::RuntimeBuilder::profile).
+    #[track_caller]
+    pub fn times(&self) -> Result<Option<Range<Instant>>> {
+        let label = label("Event::times");
+        let (engine, ticket) = self.waitable(label)?;
+        if !engine.exec.observer().profiles {
+            let advice = "times are kept only by a runtime that was built with `profile(true)`";
+            return Err(refusal(label, ErrorKind::InvalidArgument, advice));
+        }
+        self.wait_as(label).map(|()| engine.exec.times(ticket))
     }
 
     /// Whether the command has ended, well or not. The event of a recorded command never has.
     pub fn is_done(&self) -> bool {
         matches!(&self.0, Source::Submitted(engine, ticket) if engine.exec.look(ticket))
+    }
+
+    fn wait_as(&self, label: Label) -> Result<()> {
+        let (engine, ticket) = self.waitable(label)?;
+        let _waiting = trace_wait(engine, ticket, label);
+        engine.exec.wait(ticket);
+        ticket.result()
     }
 
     fn waitable(&self, label: Label) -> Result<(&Engine, &Ticket)> {
@@ -50,6 +89,10 @@ impl Event {
             }
         }
     }
+}
+
+fn trace_wait(engine: &Engine, ticket: &Ticket, label: Label) -> Option<Waiting> {
+    engine.exec.trace_wait_for(label, ticket, |id| Reason::Operation { id, access: None })
 }
 
 impl fmt::Debug for Event {
@@ -68,20 +111,33 @@ impl IntoFuture for Event {
 
     #[track_caller]
     fn into_future(self) -> EventFuture {
-        EventFuture(self, label("await"))
+        EventFuture { event: self, label: label("await"), waiting: None }
     }
 }
 
 /// Gives what [`Event::wait`] would, on any executor.
 #[derive(Debug)]
 #[must_use]
-pub struct EventFuture(Event, Label);
+pub struct EventFuture {
+    event: Event,
+    label: Label,
+    /// From its first poll on.
+    waiting: Option<Waiting>,
+}
 
 impl Future for EventFuture {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let (engine, ticket) = self.0.waitable(self.1)?;
-        if engine.exec.wake_when_done(ticket, context.waker()) { Poll::Ready(ticket.result()) } else { Poll::Pending }
+        let Self { event, label, waiting } = self.get_mut();
+        let (engine, ticket) = event.waitable(*label)?;
+        if waiting.is_none() {
+            *waiting = trace_wait(engine, ticket, *label).map(Waiting::in_future);
+        }
+        if !engine.exec.wake_when_done(ticket, context.waker()) {
+            return Poll::Pending;
+        }
+        *waiting = None;
+        Poll::Ready(ticket.result())
     }
 }

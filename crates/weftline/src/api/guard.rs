@@ -12,8 +12,9 @@ use super::access::Access;
 use super::{Buffer, Element, check_may_wait, label, recording, refusal};
 use crate::engine::{BufferCore, Engine, HostBytes, HostRead};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::Label;
+use crate::exec::{Label, Waiting};
 use crate::plan::Mode;
+use crate::trace::Reason;
 
 /// The elements that `bytes` holds. They are initialised and aligned, since every block starts at a multiple of 128 bytes
 /// and at an element.
@@ -58,6 +59,8 @@ pub struct PendingSnapshot<T> {
     snapshot: Option<Result<Snapshot<T>>>,
     engine: Arc<Engine>,
     label: Label,
+    /// From its first poll on.
+    waiting: Option<Waiting>,
 }
 
 impl<T: Element> PendingSnapshot<T> {
@@ -69,7 +72,7 @@ impl<T: Element> PendingSnapshot<T> {
             true => Snapshot(Values::Copied(Snapshot::<T>(Values::Pinned(read)).to_vec())),
             false => Snapshot(Values::Pinned(read)),
         });
-        Self { snapshot: Some(snapshot), engine, label }
+        Self { snapshot: Some(snapshot), engine, label, waiting: None }
     }
 }
 
@@ -85,8 +88,9 @@ impl<T> PendingSnapshot<T> {
         self.wait_as(label)
     }
 
-    pub(super) fn wait_as(mut self, _label: Label) -> Result<Snapshot<T>> {
+    pub(super) fn wait_as(mut self, label: Label) -> Result<Snapshot<T>> {
         if let Some(ticket) = self.ticket() {
+            let _waiting = self.trace_wait(label);
             self.engine.exec.wait(ticket);
         }
         self.take()
@@ -104,8 +108,14 @@ impl<T> PendingSnapshot<T> {
         }
     }
 
+    fn trace_wait(&self, label: Label) -> Option<Waiting> {
+        let Some(Ok(Snapshot(Values::Pinned(read)))) = &self.snapshot else { return None };
+        self.engine.exec.trace_wait_for(label, read.ready.as_ref()?, |id| Reason::Operation { id, access: read.traced })
+    }
+
     /// The ticket, if any, is done.
     fn take(&mut self) -> Result<Snapshot<T>> {
+        self.waiting = None;
         self.ticket().map_or(Ok(()), |ticket| ticket.result())?;
         self.snapshot
             .take()
@@ -120,6 +130,9 @@ impl<T> Future for PendingSnapshot<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         check_may_wait(self.label)?;
+        if self.waiting.is_none() {
+            self.waiting = self.trace_wait(self.label).map(Waiting::in_future);
+        }
         match self.ticket() {
             Some(ticket) if !self.engine.exec.wake_when_done(ticket, context.waker()) => Poll::Pending,
             _ => Poll::Ready(self.take()),

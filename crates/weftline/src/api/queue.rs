@@ -112,6 +112,7 @@ impl Queue {
                 "the queue of a `record` or `group` cannot be waited for",
             ));
         }
+        let _waiting = self.engine().exec.trace_wait_for_all(label, Some(&self.scope));
         self.engine().exec.wait_for_all(Some(&self.scope))
     }
 

@@ -1,11 +1,13 @@
 //! The runtime's handle.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Buffer, Device, Element, RuntimeBuilder, check_may_wait, label};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
+use crate::exec::Label;
 use crate::{Backend, Stats};
 
 /// The devices of this machine, and the order of all work on them.
@@ -19,13 +21,16 @@ pub struct Runtime {
     pub(super) missing: Arc<[(Backend, String)]>,
 }
 
-/// Shared by the handles that can submit work. Buffers and events hold only the engine.
-pub(super) struct Owner(pub Arc<Engine>);
+/// Shared by the handles that can submit work. Buffers and events hold only the engine. The label names its drop.
+pub(super) struct Owner(pub Arc<Engine>, pub Label);
 
 impl Drop for Owner {
     fn drop(&mut self) {
         if !crate::exec::is_inside_task() {
+            let waiting = self.0.exec.trace_wait_for_all(self.1, None);
             self.0.exec.drain(None);
+            drop(waiting);
+            self.0.exec.settle_trace();
         }
     }
 }
@@ -96,13 +101,20 @@ impl Runtime {
     /// cleared.
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
-        check_may_wait(label("Runtime::wait"))?;
+        let label = label("Runtime::wait");
+        check_may_wait(label)?;
+        let _waiting = self.engine().exec.trace_wait_for_all(label, None);
         self.engine().exec.wait_for_all(None)
     }
 
     /// Totals since the start; exact once [`wait`](Self::wait) has returned.
     pub fn stats(&self) -> Stats {
         self.engine().exec.stats()
+    }
+
+    /// The file that this runtime's [trace](RuntimeBuilder::trace) goes to, if it has one.
+    pub fn trace_path(&self) -> Option<&Path> {
+        self.engine().exec.observer().tracer.as_ref().map(|tracer| &*tracer.path)
     }
 
     fn engine(&self) -> &Arc<Engine> {

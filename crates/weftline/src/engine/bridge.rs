@@ -44,11 +44,14 @@ impl Bridge<'_> {
                 };
                 let places = planner.places().iter().map(inset).zip(task.spans.iter().map(|span| span.mode.writes()));
                 let op = self.session.add(submission, self.scope, places, edges);
+                self.trace_task(op, task.request());
                 planner.commit(task.request(), op, self);
                 op
             }
             (Action::Barrier(events), Some(scope)) => {
-                self.session.add_barrier(scope, task.label, events.iter().copied().chain(after))
+                let op = self.session.add_barrier(scope, task.label, events.iter().copied().chain(after));
+                self.session.trace_uses(op, std::iter::empty(), true);
+                op
             }
             _ => {
                 let op = self.session.add(Submission::join(task.label, true), self.scope, std::iter::empty(), edges);
@@ -65,8 +68,9 @@ impl Bridge<'_> {
         self.session.start_with_ticket(op)
     }
 
-    fn add_own(&mut self, submission: Submission, places: &[(Place, bool)], after: &[Edge]) -> OpId {
+    fn add_own(&mut self, submission: Submission, bytes: Bytes<'_>, places: &[(Place, bool)], after: &[Edge]) -> OpId {
         let op = self.session.add(submission, self.scope, places.iter().copied(), after.iter().copied());
+        self.trace_own(op, bytes, places);
         self.session.start(op);
         op
     }
@@ -115,15 +119,16 @@ impl Schedule for Bridge<'_> {
         )
     }
 
-    fn zero(&mut self, _bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
+    fn zero(&mut self, bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
         self.add_own(
             self.own("zero", owner(to.memory), Work::Fill(Pattern::ZERO), Tally::Nothing),
+            bytes,
             &[(to, true)],
             after,
         )
     }
 
-    fn copy(&mut self, _bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId {
+    fn copy(&mut self, bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId {
         let len = to.len as u64;
         let (name, memory, route, tally) = match (from.memory, to.memory) {
             (from, to) if from == to => ("move", to, Route::Within, Tally::Nothing),
@@ -131,6 +136,7 @@ impl Schedule for Bridge<'_> {
             (from, MemoryId::HOST) => ("download", from, Route::Down, Tally::ToHost(len)),
             (_, to) => ("peer copy", to, Route::Peer, Tally::BetweenDevices(len)),
         };
-        self.add_own(self.own(name, owner(memory), Work::Copy(route), tally), &[(from, false), (to, true)], after)
+        let copy = self.own(name, owner(memory), Work::Copy(route), tally);
+        self.add_own(copy, bytes, &[(from, false), (to, true)], after)
     }
 }

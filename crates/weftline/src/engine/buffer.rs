@@ -9,6 +9,7 @@ use super::Engine;
 use crate::error::Caller;
 use crate::exec::Label;
 use crate::plan::BufferId;
+use crate::trace::Record;
 
 /// Dropping the last reference takes the planner's lock, so that must never happen under it.
 pub(crate) struct BufferCore {
@@ -25,7 +26,9 @@ impl BufferCore {
     /// Its size in bytes does not overflow.
     pub fn new(engine: &Arc<Engine>, len: usize, element_size: usize, made_at: Caller) -> Arc<Self> {
         let id = engine.planning.lock().planner.add_buffer(len * element_size);
-        Arc::new(Self { engine: engine.clone(), id, len, element_size, made_at, name: Mutex::new(None) })
+        let core = Self { engine: engine.clone(), id, len, element_size, made_at, name: Mutex::new(None) };
+        core.trace(|slot| Record::Buffer { slot, element_size, made_at });
+        Arc::new(core)
     }
 
     pub fn bytes(&self) -> usize {
@@ -34,6 +37,7 @@ impl BufferCore {
 
     pub fn set_name(&self, name: &str) {
         *self.name.lock() = Some(name.into());
+        self.trace(|slot| Record::Named { slot, name: name.into() });
     }
 }
 

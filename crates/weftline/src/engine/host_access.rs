@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::exec::{Backing, Label, Ticket};
 use crate::ids::{MemoryId, OpId};
 use crate::plan::{Mode, Pin, Planner, Purpose, Request, SMALL_BYTES, Span};
+use crate::trace::Reason;
 
 /// Host memory that stays allocated while this lives.
 #[derive(Default)]
@@ -41,6 +42,8 @@ pub(crate) struct HostRead {
     pub ready: Option<Ticket>,
     /// They are few and ready, and lie in a large block: copy them and let go.
     pub is_loan: bool,
+    /// Its name in the trace.
+    pub traced: Option<u64>,
     _pin: Option<Pin>,
 }
 
@@ -64,12 +67,13 @@ impl Engine {
         self.transact(label, None, false, |planner, bridge| {
             planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, [buffer]))?;
             let (bytes, ready) = (HostBytes::of_prepared(planner, bridge), bridge.ticket_for(planner));
+            let traced = bridge.trace_access(&spans[0], ready.as_ref());
             let pinned = (!range.is_empty()).then(|| planner.pin(planner.places()[0].block, range.clone()));
             let is_loan = ready.is_none()
                 && range.len() <= SMALL_BYTES
                 && pinned.as_ref().is_some_and(|(_, block)| *block > SMALL_BYTES);
             planner.tidy(request, bridge);
-            Ok(HostRead { bytes, ready, is_loan, _pin: pinned.map(|(pin, _)| pin) })
+            Ok(HostRead { bytes, ready, is_loan, traced, _pin: pinned.map(|(pin, _)| pin) })
         })
     }
 
@@ -92,20 +96,22 @@ impl Engine {
             planner.tidy(request, bridge);
         };
 
-        let (bytes, block, ready) = self.transact(label, None, true, |planner, bridge| {
+        let (bytes, block, ready, access) = self.transact(label, None, true, |planner, bridge| {
             planner.set_host_write(buffer.id, None);
             planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, [buffer]))?;
             planner.set_host_write(buffer.id, Some(label.caller));
             let (bytes, block, ready) =
                 (HostBytes::of_prepared(planner, bridge), planner.places()[0].block, bridge.ticket_for(planner));
+            let access = bridge.trace_access(&spans[0], ready.as_ref());
             if ready.is_none() {
                 take_over(planner, bridge, block);
             }
-            Ok((bytes, block, ready))
+            Ok((bytes, block, ready, access))
         })?;
 
         // The other copies stay valid until the values are known to have arrived, so that a failure changes nothing.
         if let Some(ready) = ready {
+            let _waiting = self.exec.trace_wait_for(label, &ready, |id| Reason::Operation { id, access });
             self.exec.wait(&ready);
             ready.result().inspect_err(|_| self.end_host_write(buffer))?;
             self.plan(label, |planner, bridge| take_over(planner, bridge, block));

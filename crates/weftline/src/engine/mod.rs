@@ -12,7 +12,9 @@ mod host_access;
 mod program;
 mod storage;
 mod task;
+mod traced;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -28,9 +30,10 @@ pub(crate) use self::task::{Action, ParamCell, Task};
 use crate::backend::cache::DiskCache;
 use crate::backend::{Backend, Description, Driver, HostMemory};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{self, Executor, Label, Pressure, Scope, Ticket};
+use crate::exec::{self, Executor, Label, Observer, Pressure, Scope, Ticket};
 use crate::ids::MemoryId;
 use crate::plan::{MemoryLimits, Need, Planner, Refusal};
+use crate::trace::{Reason, Tracer};
 
 /// Failed operations are swept once there are this many more than were left by the last sweep.
 const FAILURE_SWEEP: usize = 1024;
@@ -45,6 +48,8 @@ pub(crate) struct Settings {
     pub pressure: Pressure,
     pub cache: DiskCache,
     pub check: bool,
+    pub trace: Option<PathBuf>,
+    pub profile: bool,
 }
 
 pub(crate) struct DeviceInfo {
@@ -112,6 +117,8 @@ impl Engine {
             });
         }
 
+        let names = || devices.iter().map(|info| (info.selector.clone(), info.description.name.clone())).collect();
+        let tracer = settings.trace.map(|path| Tracer::start(&path, names()).map(Arc::new)).transpose()?;
         let exec = Executor::new(exec::Config {
             devices: settings.drivers.iter().cloned().zip(limits[1..].iter().map(|memory| memory.limit)).collect(),
             host_memory,
@@ -119,6 +126,7 @@ impl Engine {
             cores,
             batching: settings.batching,
             pressure: settings.pressure,
+            observer: Observer { tracer, profiles: settings.profile },
         })?;
         let planning = Mutex::new(Planning { planner: Planner::new(limits), next_sweep: FAILURE_SWEEP });
         Ok(Self { planning, exec, devices, cache: settings.cache, check: settings.check })
@@ -181,6 +189,7 @@ impl Engine {
             match result {
                 Ok(value) => {
                     if overloaded && throttles && !exec::is_inside_task() {
+                        let _waiting = self.exec.trace_wait(label, Reason::BackPressure);
                         self.exec.throttle();
                     }
                     return Ok(value);

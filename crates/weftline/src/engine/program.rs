@@ -271,6 +271,7 @@ impl Bridge<'_> {
         let places = planner.places().iter().copied().zip(fused.spans.iter().map(|span| span.mode.writes()));
         let edges = planner.edges().iter().copied().chain(after.iter().copied().map(Edge::order));
         let op = self.session.add(submission, self.scope, places, edges);
+        self.trace_task(op, fused.request());
         planner.commit(fused.request(), op, self);
         Some(self.session.start_with_ticket(op))
     }

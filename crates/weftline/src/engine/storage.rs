@@ -6,6 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{self, Label, Storage, Ticket};
 use crate::ids::{Edge, MemoryId};
 use crate::plan::Need;
+use crate::trace::Reason;
 
 /// Takes out of `stock` the storage for one block.
 pub(super) fn take_from(stock: &mut Vec<Storage>, memory: MemoryId, bytes: usize) -> Option<Storage> {
@@ -33,7 +34,12 @@ impl Engine {
         drop(old);
         // Last first, since blocks are made in order and take from the end.
         for (need, kept) in needs.iter().rev().zip(kept) {
-            match kept.map_or_else(|| self.exec.allocate(need.memory, need.interval.len()), Ok) {
+            let allocate = || {
+                let (memory, bytes) = (need.memory, need.interval.len());
+                let _waiting = self.exec.trace_wait(label, Reason::Allocation { memory, bytes });
+                self.exec.allocate(memory, bytes)
+            };
+            match kept.map_or_else(allocate, Ok) {
                 Ok(storage) => stock.push(storage),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && need.memory != MemoryId::HOST => {
                     stock.clear();
@@ -72,7 +78,10 @@ impl Engine {
             Some(certain.filter_map(|op| bridge.session.ticket(op)).collect())
         });
         if !exec::is_inside_task() {
-            tickets.iter().flatten().for_each(|ticket| self.exec.wait(ticket));
+            for ticket in tickets.iter().flatten() {
+                let _waiting = self.exec.trace_wait_for(label, ticket, |id| Reason::Room { id });
+                self.exec.wait(ticket);
+            }
         }
         tickets.is_some()
     }

@@ -126,6 +126,8 @@ impl<'a> Visit<'a, '_> {
     fn open(&mut self, state: Locked<'a>) -> Locked<'a> {
         let (device, index) = (&state.devices[self.device], self.device);
         let (count, timed, has_pump) = (device.lanes.len(), device.times_launches, device.pump.is_started());
+        let timed = timed || state.observer.is_on();
+        let _waiting = state.trace_driver_call(index, device.ready.front());
         let (mut state, opened) = self.unlocked(state, |visit| {
             let lanes = (0..count).map(|_| visit.driver().new_lane(timed)).collect::<Result<Vec<_>>>()?;
             if !has_pump {
@@ -145,6 +147,8 @@ impl<'a> Visit<'a, '_> {
 
     /// Sends the parcel that was just packed.
     fn send(&mut self, mut state: Locked<'a>) -> Locked<'a> {
+        let observed = state.observer.is_on().then(|| state.observe_sent(self.device, &self.seat.out));
+        let _waiting = state.trace_driver_call(self.device, self.seat.out.ops.first());
         state.take_spent(self.device, &mut self.seat.spent);
         let (mut state, sent) = self.unlocked(state, |visit| {
             let lone = visit.role == Role::Submitter && visit.seat.out.batchable;
@@ -164,6 +168,7 @@ impl<'a> Visit<'a, '_> {
             ops: out.ops.len(),
             weight: 1 + commands / 4,
             sampled: std::mem::take(&mut out.sampled),
+            observed,
         };
         match sent.map(|(marker, _)| marker).map(parcel) {
             Ok(parcel) => {
@@ -190,7 +195,7 @@ impl<'a> Visit<'a, '_> {
         let (shared, driver) = (self.shared, &self.shared.port(self.device).driver);
         let Seat { lanes, out, .. } = &mut *self.seat;
         let lane = &mut *lanes[out.lane];
-        let mark = if out.sampled.is_empty() { Mark::Done } else { Mark::Timed };
+        let mark = if out.sampled.is_empty() && !shared.observer.is_on() { Mark::Done } else { Mark::Timed };
         // Fails the command alone, unless the device is lost.
         let absorb = |index: usize, error: Error| {
             if error.kind() == ErrorKind::DeviceLost {
@@ -295,7 +300,9 @@ impl<'a> Visit<'a, '_> {
     fn judge_spent(&mut self) {
         let driver = self.driver();
         for parcel in &self.seat.spent {
-            let times = (!parcel.sampled.is_empty()).then(|| driver.times(parcel.marker)).flatten();
+            let is_timed = !parcel.sampled.is_empty() || parcel.observed.is_some();
+            let times = is_timed.then(|| driver.times(parcel.marker)).flatten();
+            self.shared.observer.ran(parcel, &times);
             // A batch of honest launches stays far below its allowance, which leaves room for the cost of starting it.
             self.seat.verdicts.push(times.map(|times| times.end - times.start <= SHORT * (2 * parcel.ops as u32 - 1)));
             // SAFETY: the parcel is retired and its marker is not borrowed, and only the seat's holder polls or waits

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use smallvec::SmallVec;
 
 use super::issue::Seat;
+use super::observed::Observed;
 use super::op::{Extra, Link, Op, Stage, Until};
 use super::pace::{Paces, Shape};
 use super::pump::Pump;
@@ -32,6 +33,7 @@ pub(super) struct Parcel {
     pub weight: usize,
     /// The kernels that its duration says something about, if it is timed for that.
     pub sampled: SmallVec<[Shape; 1]>,
+    pub observed: Option<Observed>,
 }
 
 /// Parcels are numbered from 1 in each lane.

@@ -15,6 +15,7 @@ mod lanes;
 mod memory;
 #[cfg(all(test, weftline_shuttle))]
 mod model_check;
+mod observed;
 mod op;
 mod outcome;
 mod pace;
@@ -38,6 +39,7 @@ use self::issue::Role;
 use self::lanes::DeviceState;
 use self::memory::Pool;
 pub(crate) use self::memory::{Backing, Storage, largest_host_block};
+pub(crate) use self::observed::{Observer, Waiting};
 use self::op::{Chore, Job};
 pub(crate) use self::op::{Label, Site, Tally};
 pub(crate) use self::outcome::Ticket;
@@ -63,6 +65,7 @@ pub(crate) struct Config {
     pub cores: usize,
     pub batching: bool,
     pub pressure: Pressure,
+    pub observer: Observer,
 }
 
 /// Owns the threads, which end when it is dropped and the work is done.
@@ -78,6 +81,7 @@ struct Shared {
     host_work: Flag,
     cores: usize,
     threads: Mutex<Vec<thread::JoinHandle<()>>>,
+    observer: Observer,
 }
 
 /// What may be used of a device without the lock.
@@ -132,12 +136,13 @@ impl Executor {
         let pools =
             (1..).zip(&config.devices).map(|(index, (driver, limit))| Pool::device(MemoryId(index), driver, *limit));
         let shared = Arc::new(Shared {
-            state: Mutex::new(State::new(states, Workers::new(config.cores), config.pressure)),
+            state: Mutex::new(State::new(states, Workers::new(config.cores), config.pressure, config.observer.clone())),
             pools: std::iter::once(Pool::host(config.host_memory, config.host_bytes)).chain(pools).collect(),
             devices: config.devices.into_iter().map(|(driver, _)| Port { driver, work: Flag::default() }).collect(),
             host_work: Flag::default(),
             cores: config.cores,
             threads: Mutex::default(),
+            observer: config.observer,
         });
         let watchdog = shared.spawn("weftline-watch".into(), Shared::watch_workers)?;
         shared.lock().workers.set_watchdog(watchdog);
@@ -239,6 +244,8 @@ impl Drop for Shared {
             tracing::error!("a failure was never waited for: {}", failure.error);
         }
         for (port, device) in self.devices.iter().zip(&mut state.devices[1..]) {
+            let observed = device.spent.iter().filter(|parcel| parcel.observed.is_some());
+            observed.for_each(|parcel| self.observer.ran(parcel, &port.driver.times(parcel.marker)));
             // SAFETY: no thread is left to use these markers.
             device.spent.drain(..).for_each(|parcel| unsafe { port.driver.release(parcel.marker) });
         }

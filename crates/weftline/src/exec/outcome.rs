@@ -1,7 +1,9 @@
 //! How an operation's end reaches those who hold its event.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use super::sync::AtomicBool;
 use crate::error::{Error, Result};
@@ -28,6 +30,8 @@ impl Failure {
 pub(super) struct Outcome {
     done: AtomicBool,
     failure: OnceLock<Arc<Failure>>,
+    /// Set only while profiling, and for work on a device some time after `done`.
+    times: OnceLock<Option<Box<Range<Instant>>>>,
 }
 
 impl Outcome {
@@ -36,6 +40,16 @@ impl Outcome {
             self.failure.get_or_init(|| failure);
         }
         self.done.store(true, Release);
+    }
+
+    /// The first call counts.
+    pub fn set_times(&self, times: Option<Range<Instant>>) {
+        self.times.get_or_init(|| times.map(Box::new));
+    }
+
+    /// `None` until they are set.
+    pub fn times(&self) -> Option<Option<Range<Instant>>> {
+        self.times.get().map(|times| times.as_deref().cloned())
     }
 }
 

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::lanes::DeviceState;
 use super::memory::Backing;
+use super::observed::Observer;
 use super::op::{Chore, Job, Label, Link, Ops, Site, Stage, Tally, Until};
 use super::outcome::{Failure, Ticket};
 use super::scope::Epochs;
@@ -88,11 +89,12 @@ pub(super) struct State {
     pub throttled: Vec<Waker>,
     pub stats: Stats,
     pub shutting_down: bool,
+    pub observer: Observer,
     finishing: Vec<OpId>,
 }
 
 impl State {
-    pub fn new(devices: Vec<DeviceState>, workers: Workers, limits: Pressure) -> Self {
+    pub fn new(devices: Vec<DeviceState>, workers: Workers, limits: Pressure, observer: Observer) -> Self {
         Self {
             ops: Ops::default(),
             sequence: 0,
@@ -112,6 +114,7 @@ impl State {
             throttled: Vec::new(),
             stats: Stats::default(),
             shutting_down: false,
+            observer,
             finishing: Vec::new(),
         }
     }
@@ -270,6 +273,9 @@ impl State {
     }
 
     fn finish_one(&mut self, id: OpId) {
+        if self.observer.is_on() {
+            self.observe_done(id);
+        }
         let op = &mut self.ops[id];
         let (failure, epochs) = (op.failure.take(), op.epochs);
         let ran = failure.as_ref().is_none_or(|failure| op.site == Site::Host && failure.sequence == op.sequence);

@@ -33,7 +33,7 @@ impl Submission {
 /// Holds the executor's lock. It must be ended with `close`.
 pub(crate) struct Session<'a> {
     shared: &'a Arc<Shared>,
-    state: MutexGuard<'a, State>,
+    pub(super) state: MutexGuard<'a, State>,
 }
 
 impl Executor {
@@ -137,6 +137,9 @@ impl<'a> Session<'a> {
         }
         state.load.tasks += usize::from(is_task);
         state.enrol(id, scope);
+        if state.observer.is_on() {
+            state.observe_added(id);
+        }
         id
     }
 

@@ -189,11 +189,15 @@ impl Shared {
             if let Some(Taken { op, job, skipped, short, sample }) = state.take_host_work() {
                 // With its task still to run, this thread must not get caught up in a driver.
                 self.unlock(state, Role::Bystander).run();
-                let start = sample.map(|_| Instant::now());
+                let start = (sample.is_some() || self.observer.is_on()).then(Instant::now);
                 let result = self.run_job(job, skipped);
-                let sample = sample.zip(start.map(|start| start.elapsed() <= SHORT));
+                let times = start.map(|start| start..Instant::now());
+                let sample = sample.zip(times.as_ref().map(|times| times.end - times.start <= SHORT));
 
                 state = self.lock();
+                if let Some(times) = times.filter(|_| self.observer.is_on()) {
+                    state.observe_host_run(op, index, times);
+                }
                 let workers = &mut state.workers;
                 workers.searching += 1;
                 workers.running -= 1;
