@@ -15,8 +15,8 @@ use super::module::Kernel;
 use crate::backend::{Command, MAX_BATCH, Work};
 use crate::error::Result;
 
-/// Fewer launches than this are quicker one by one.
-const SHORTEST_CHAIN: usize = 4;
+/// Launching a chain costs less than one plain launch does, so even two pay.
+const SHORTEST_CHAIN: usize = 2;
 
 /// Where each chain's piece lies in the run. No two are equally long, and what follows the last is sent singly.
 pub(super) type Pieces = SmallVec<[Range<usize>; 5]>;
@@ -83,7 +83,7 @@ mod tests {
     #[test]
     fn pieces_never_share_a_chain_and_a_common_length_gets_its_own() {
         let mut chains = Chains::new();
-        assert_eq!(chains.cut(63)[..], [0..32, 32..48, 48..56, 56..60]);
+        assert_eq!(chains.cut(63)[..], [0..32, 32..48, 48..56, 56..60, 60..62]);
         for length in 2..=MAX_BATCH {
             let pieces = chains.cut(length);
             assert!(pieces.windows(2).all(|pair| pair[0].end == pair[1].start && pair[0].len() > pair[1].len()));

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::api::{Api, Failure, Handle, Object, Outcome, call, create};
 use super::context::Context;
-use super::device::{Device, Session};
+use super::device::{Device, PROVEN_FROM, Session};
 use super::markers::is_complete;
 use crate::backend::{Allocation, Command, Region, Route, Work};
 
@@ -36,7 +36,9 @@ pub(super) fn allocate(device: &Device, session: &Session, bytes: usize) -> Outc
         zeroed(api, context, bytes)?
     } else {
         let object = context.new_buffer(api, CL_MEM_READ_WRITE, bytes)?;
-        touch(api, session, &object)?;
+        if bytes >= PROVEN_FROM {
+            touch(api, session, &object)?;
+        }
         object
     };
     Ok(Allocation(Box::into_raw(Box::new(Buffer { object, uses: Mutex::default() })) as usize))
@@ -57,7 +59,7 @@ fn zeroed(api: &Api, context: &Context, bytes: usize) -> Outcome<Object> {
     }
 }
 
-/// Writes a new buffer's first byte. A driver may find the memory only on first use, when it is too late to evict.
+/// Writes a new buffer's first byte, and waits for that.
 pub(super) fn touch(api: &Api, session: &Session, buffer: &Object) -> Outcome {
     let (queue, zero) = (session.queue.raw(), 0u8);
     let from = &raw const zero as usize;

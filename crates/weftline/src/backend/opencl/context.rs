@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::api::{Api, Handle, Id, Object, Outcome, create};
 use super::svm::Allocations;
+use super::widening::Histories;
 
 /// Devices of one platform that share a context.
 pub(super) struct Family {
@@ -19,6 +20,7 @@ pub(super) struct Family {
 
 pub(super) struct Context {
     pub svm: Allocations,
+    pub histories: Histories,
     object: Object,
 }
 
@@ -48,7 +50,9 @@ impl Family {
                 clReleaseContext
             )
         }?;
-        Ok(slot.insert(Arc::new(Context { svm: Allocations::default(), object })).clone())
+        Ok(slot
+            .insert(Arc::new(Context { svm: Allocations::default(), histories: Histories::default(), object }))
+            .clone())
     }
 }
 

@@ -13,7 +13,7 @@ use weftline_launch::Limits;
 use super::api::{Api, CreateWithIl, Failure, Id, NVIDIA_FAULT, Object, Outcome, call, check};
 use super::context::{Context, Family};
 use super::lane::OpenClLane;
-use super::markers::Markers;
+use super::markers::{Markers, Waiting};
 use super::{buffers, program, svm};
 use crate::backend::cache::DiskCache;
 use crate::backend::{Allocation, Description, Driver, Function, Lane, Marker, Source};
@@ -37,6 +37,9 @@ pub(super) struct Facts {
     /// `None` where sub-buffers must not be used.
     pub sub_buffer_alignment: Option<usize>,
     pub max_parameter_bytes: usize,
+    /// Whether its launches need the care that `widening` describes.
+    pub miscounts_launches: bool,
+    pub waiting: Waiting,
     /// Whether the driver is a checker, which logs each call that it refuses as a fault of the program.
     pub reports_refusals: bool,
     /// Everything that a binary depends on, beside its source and options.
@@ -70,6 +73,10 @@ pub(super) struct Session {
     pub context: Arc<Context>,
 }
 
+/// A driver may find memory only on its first use, when it is too late to evict, so an allocation of this size is used
+/// at once. That waits for the device, which is not worth it for the small ones that seldom fill it.
+pub(super) const PROVEN_FROM: usize = 64 << 20;
+
 /// The alignment that [`Driver`] promises.
 pub(super) const ALIGNMENT: usize = 128;
 
@@ -77,7 +84,7 @@ impl Device {
     pub fn new(api: &'static Api, description: Description, facts: Facts, family: Arc<Family>) -> Self {
         Self {
             api,
-            markers: Markers::new(api, description.is_cpu),
+            markers: Markers::new(api, facts.waiting),
             description,
             facts,
             buffer_order: Mutex::new(()),

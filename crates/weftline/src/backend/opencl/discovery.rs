@@ -10,6 +10,7 @@ use weftline_launch::Limits;
 use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info, make_one_call_at_a_time};
 use super::context::Family;
 use super::device::{Device, Facts, Memory, OpenClDriver};
+use super::markers::Waiting;
 use crate::backend::{Backend, Description, Driver, HostMemory};
 
 /// CUDA's devices are family 0.
@@ -117,11 +118,21 @@ fn describe(api: &Api, platform: Id, id: Id, allow_svm: bool) -> Outcome<Result<
         // It runs kernels on the thread that flushes or waits, and aborts if two threads do.
         make_one_call_at_a_time();
     }
+    let pocl: Option<u32> = driver
+        .split('.')
+        .next()
+        .filter(|_| platform_name == "Portable Computing Language")
+        .and_then(|major| major.parse().ok());
     // PoCL reworked its sub-buffers in mid-2024, and 7.1 can abort when one is released while its parent is in use.
-    let has_fragile_sub_buffers = platform_name == "Portable Computing Language"
-        && driver.split('.').next().and_then(|major| major.parse().ok()).is_none_or(|major: u32| major >= 6);
+    let has_fragile_sub_buffers = pocl.is_some_and(|major| major >= 6);
     let facts = Facts {
         reports_refusals: is_oclgrind,
+        miscounts_launches: is_cpu && pocl.is_some_and(|major| major < 7),
+        waiting: match &*platform_name {
+            "NVIDIA CUDA" => Waiting::Poll,
+            _ if is_cpu => Waiting::WatchThenBlock,
+            _ => Waiting::Block,
+        },
         id,
         memory,
         limits,

@@ -1,11 +1,13 @@
 //! Setting a kernel's arguments and launching it.
 
 use std::ptr::null;
+use std::sync::Arc;
 
 use opencl_sys::*;
 use parking_lot::Mutex;
 
 use super::api::{Api, Failure, Handle, Object, Outcome, call};
+use super::widening::History;
 use crate::backend::{Argument, Arguments, Geometry};
 
 /// What a [`Function`](crate::backend::Function) of this back end holds.
@@ -13,6 +15,7 @@ pub(super) struct Kernel {
     /// Arguments belong to the kernel object, so setting them and launching is one step under this lock.
     set: Mutex<SetArguments>,
     object: Object,
+    history: Option<Arc<Mutex<History>>>,
 }
 
 /// What the kernel object already holds, so that a launch sets only what differs.
@@ -40,8 +43,8 @@ pub(super) enum Pointer {
 }
 
 impl Kernel {
-    pub fn new(object: Object, parameters: usize) -> Self {
-        Self { set: Mutex::new(SetArguments { slots: vec![Slot::Unknown; parameters], epoch: 0 }), object }
+    pub fn new(object: Object, parameters: usize, history: Option<Arc<Mutex<History>>>) -> Self {
+        Self { set: Mutex::new(SetArguments { slots: vec![Slot::Unknown; parameters], epoch: 0 }), object, history }
     }
 
     /// # Safety
@@ -98,8 +101,18 @@ impl Kernel {
         let group = geometry.group.map(|group| group.map(|size| size as usize));
         let group = group.as_ref().map_or(null(), |group| group.as_ptr());
         let (dimensions, items) = (u32::from(geometry.dimensions), geometry.items.as_ptr());
-        // SAFETY: the caller's promise; every argument is set, and the lock is still held.
-        unsafe { call!(api.clEnqueueNDRangeKernel(queue, kernel, dimensions, null(), items, group, 0, null(), event)) }
+        let enqueue = |waits: &[Handle], event| {
+            let (count, list) = (waits.len() as u32, if waits.is_empty() { null() } else { waits.as_ptr() });
+            // SAFETY: the caller's promise; every argument is set, and the lock is still held.
+            unsafe {
+                call!(api.clEnqueueNDRangeKernel(queue, kernel, dimensions, null(), items, group, count, list, event))
+            }
+        };
+        match &self.history {
+            // SAFETY: the caller's promise, and a launch leaves its event.
+            Some(history) => unsafe { history.lock().launch(api, queue, geometry, event, enqueue) },
+            None => enqueue(&[], event),
+        }
     }
 }
 

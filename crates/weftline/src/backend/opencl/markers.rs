@@ -21,17 +21,26 @@ pub(super) struct Timing {
     pub last: Object,
 }
 
+/// How to wait for an event.
+#[derive(Clone, Copy)]
+pub(super) enum Waiting {
+    Block,
+    /// On a CPU, a short command ends sooner than a sleeping thread wakes.
+    WatchThenBlock,
+    /// NVIDIA's `clWaitForEvents` spins for as long as it takes.
+    Poll,
+}
+
 pub(super) struct Markers {
     api: &'static Api,
-    /// Whether a wait polls for a moment before it blocks, which pays on CPU drivers.
-    watches_first: bool,
+    waiting: Waiting,
     #[expect(clippy::vec_box, reason = "a marker is the address of its box")]
     spare: Mutex<Vec<Box<Option<Timing>>>>,
 }
 
 impl Markers {
-    pub fn new(api: &'static Api, watches_first: bool) -> Self {
-        Self { api, watches_first, spare: Mutex::default() }
+    pub fn new(api: &'static Api, waiting: Waiting) -> Self {
+        Self { api, waiting, spare: Mutex::default() }
     }
 
     pub fn plain(event: Object) -> Marker {
@@ -61,21 +70,30 @@ impl Markers {
         unsafe { is_complete(self.api, self.event(marker)) }.map_err(lost)
     }
 
+    /// Ends by asking for the event's status, because some drivers' waits report success for one that failed.
     pub fn wait(&self, marker: Marker) -> Result<()> {
-        /// Sleeping in the driver and being woken costs about this much, so a short command is watched instead.
         const WATCH_FOR: Duration = Duration::from_micros(30);
+        // A sleep overshoots by 50 µs or more, which is a small share only of a wait this long.
+        const SPIN_FOR: Duration = Duration::from_millis(2);
+        const LONGEST_SLEEP: Duration = Duration::from_micros(500);
         let (api, started) = (self.api, Instant::now());
-        while self.watches_first && started.elapsed() < WATCH_FOR {
-            if self.is_reached(marker)? {
-                return Ok(());
+        while !self.is_reached(marker)? {
+            let waited = started.elapsed();
+            match self.waiting {
+                // The driver's own thread may need this core.
+                Waiting::WatchThenBlock if waited < WATCH_FOR => std::thread::yield_now(),
+                Waiting::Poll if waited > SPIN_FOR => std::thread::sleep((waited / 128).min(LONGEST_SLEEP)),
+                // Each question takes a lock that other threads' launches need.
+                Waiting::Poll => {
+                    while started.elapsed() < waited + waited / 64 {
+                        std::hint::spin_loop()
+                    }
+                }
+                // SAFETY: a marker holds a reference to its event.
+                _ => unsafe { call!(api.clWaitForEvents(1, &self.event(marker))) }.map_err(lost)?,
             }
-            // The driver's own thread may need this core.
-            std::thread::yield_now();
         }
-        // SAFETY: a marker holds a reference to its event.
-        unsafe { call!(api.clWaitForEvents(1, &self.event(marker))) }.map_err(lost)?;
-        // Some drivers report success for an event that failed.
-        self.is_reached(marker).map(drop)
+        Ok(())
     }
 
     pub fn times(&self, marker: Marker) -> Option<Range<Instant>> {

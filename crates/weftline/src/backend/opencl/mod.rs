@@ -16,6 +16,7 @@ mod parameters;
 mod pitched;
 mod program;
 mod svm;
+mod widening;
 
 #[cfg(test)]
 mod tests;

@@ -2,14 +2,17 @@
 
 use std::ffi::CStr;
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 use opencl_sys::*;
+use parking_lot::Mutex;
 use weftline_launch::Limits;
 
 use super::api::{Failure, Handle, Object, Outcome, call, check, create, info};
-use super::device::Device;
+use super::device::{Device, Facts, Memory};
 use super::kernel::Kernel;
 use super::parameters;
+use super::widening::History;
 use crate::backend::cache::{DiskCache, is_self_contained};
 use crate::backend::symbols::c_string;
 use crate::backend::{Code, Function, Parameter, Source};
@@ -22,8 +25,16 @@ pub(super) fn build(device: &Device, source: &Source, cache: &DiskCache) -> Resu
         _ => return Err(Error::new(ErrorKind::Unsupported, "an OpenCL device runs only OpenCL C and SPIR-V")),
     };
     let name = c_string("the kernel's name", &source.name)?;
-    let options = c_string("a compiler option", &format!("-cl-kernel-arg-info {}", source.options.join(" ")))?;
-    let builder = Builder { device, context: device.session()?.context.raw(), name: &name, options: &options };
+    let mut options = format!("-cl-kernel-arg-info {}", source.options.join(" "));
+    let Facts { miscounts_launches, memory, .. } = device.facts;
+    if miscounts_launches && memory != Memory::FineSvm {
+        // Launches in different contexts cannot be ordered, so PoCL must take them for different kernels.
+        options += &format!(" -DWEFTLINE_CONTEXT={}", device.description.family.unwrap_or_default());
+    }
+    let (options, context) = (c_string("a compiler option", &options)?, &device.session()?.context);
+    let history =
+        miscounts_launches.then(|| context.histories.of([name.as_bytes(), options.as_bytes(), code].join(&0)));
+    let builder = Builder { device, context: context.raw(), name: &name, options: &options, history };
     let key = [device.facts.compiler.as_bytes(), language.as_bytes(), name.as_bytes(), options.as_bytes(), code];
     let is_cacheable = is_cacheable && cache.folder.is_some();
 
@@ -46,6 +57,7 @@ struct Builder<'a> {
     context: Handle,
     name: &'a CStr,
     options: &'a CStr,
+    history: Option<Arc<Mutex<History>>>,
 }
 
 impl Builder<'_> {
@@ -135,7 +147,7 @@ impl Builder<'_> {
         let count = count.map_err(|failure| self.device.error(failure))?;
         let limits = self.limits(&kernel).map_err(|failure| self.device.error(failure))?;
         let parameters = parameters(&kernel, count);
-        Ok(Function { limits, parameters, native: Box::new(Kernel::new(kernel, count as usize)) })
+        Ok(Function { limits, parameters, native: Box::new(Kernel::new(kernel, count as usize, self.history.clone())) })
     }
 
     /// Asked before any argument is set, since the driver adds `local` ones to the kernel's own use.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::api::{Api, Failure, Handle, Object, Outcome, call, create};
 use super::context::Context;
-use super::device::{ALIGNMENT, Device, Memory, Session};
+use super::device::{ALIGNMENT, Device, Memory, PROVEN_FROM, Session};
 use crate::backend::Allocation;
 
 /// The live allocations of a context.
@@ -57,7 +57,7 @@ pub(super) fn allocate_on_device(device: &Device, session: &Session, bytes: usiz
             }
             (true, _) => call!(api.clEnqueueSVMMemFill(queue, address, &zero, 1, bytes, 0, null(), null_mut()))
                 .and_then(|()| call!(api.clFinish(queue))),
-            // A driver may find the memory only on first use, when it is too late to evict.
+            (false, _) if bytes < PROVEN_FROM => Ok(()),
             (false, _) => {
                 let from = &raw const zero as usize;
                 call!(api.clEnqueueSVMMemcpy(queue, CL_TRUE, address, from, 1, 0, null(), null_mut()))

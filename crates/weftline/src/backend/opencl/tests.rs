@@ -7,7 +7,7 @@ use super::api::Api;
 use super::discovery;
 use crate::backend::cache::DiskCache;
 use crate::backend::suite::{self, Rig, command, launch, part, suite};
-use crate::backend::{Code, Driver, ParameterKind, Route, Source, Work};
+use crate::backend::{Code, Command, Description, Driver, ParameterKind, Route, Source, Work};
 use crate::error::ErrorKind;
 
 pub(super) fn devices() -> Vec<Arc<dyn Driver>> {
@@ -29,6 +29,10 @@ fn parameters_and_limits_are_described() {
             a->x = own[e.x] + *d;
         }";
     for driver in devices() {
+        let Description { platform, version, .. } = driver.description();
+        println!("on {platform}, {version}");
+        // That release answers 0 for every kernel.
+        let tells_local_bytes = !(platform == "Portable Computing Language" && version.contains("driver 5."));
         let function = Rig::new(driver).build("described", text);
         let parameters = function.parameters.as_ref().unwrap().iter();
         let found: Vec<_> =
@@ -42,7 +46,8 @@ fn parameters_and_limits_are_described() {
         ];
         assert_eq!(found, expected);
         assert_eq!(function.limits.required_group, Some([4, 2, 1]));
-        assert!((256..512).contains(&function.limits.static_local_bytes), "{:?}", function.limits);
+        let expected = if tells_local_bytes { 256..512 } else { 0..1 };
+        assert!(expected.contains(&function.limits.static_local_bytes), "{:?}", function.limits);
     }
 }
 
@@ -64,6 +69,33 @@ fn a_native_call_reaches_its_range_through_a_buffer() {
             rig.send(&launch(&twice, &[x], &[]));
         }
         assert_eq!(rig.download::<u32>(x), [12, 0x0202_0202, 0x0202_0202, 12]);
+    }
+}
+
+/// Without `widening`, PoCL before 7.0 aborts here.
+#[test]
+fn one_kernel_runs_on_several_lanes_and_devices_while_its_grid_grows() {
+    let text =
+        "kernel void slow(global uint* x, uint turns) { for (volatile uint i = 0; i < turns; i++); x[INDEX] += 1; }";
+    let mut lanes: Vec<_> = [devices(), devices()]
+        .concat()
+        .into_iter()
+        .map(Rig::new)
+        .map(|mut rig| (rig.build("slow", text), rig.upload(&[0u32; 256]), rig))
+        .collect();
+    let (count, turns) = (lanes.len(), if lanes[0].2.driver.description().platform == "Oclgrind" { 1 } else { 20_000 });
+    let width = move |round: usize, lane: usize| (1 + round * count + lane).min(256);
+    for round in 0..20 {
+        for (lane, (slow, x, rig)) in lanes.iter_mut().enumerate() {
+            rig.send(&launch(slow, &[part(*x, 0, width(round, lane) * 4)], &[turns]));
+            rig.lane.flush().unwrap();
+        }
+        lanes.iter_mut().for_each(|(_, _, rig)| rig.run(&Command::default()));
+    }
+    for (lane, (_, x, rig)) in lanes.iter_mut().enumerate() {
+        let expected: Vec<_> =
+            (0..256).map(|at| (0..20).filter(|round| at < width(*round, lane)).count() as u32).collect();
+        assert_eq!(rig.download::<u32>(*x), expected);
     }
 }
 
