@@ -98,13 +98,14 @@ pub fn multiply(row_starts: &[u32], columns: &[u32], values: &[f64], x: &[f64], 
 /// `sprs` reads the entries. It trusts a header, to the point of hanging or panicking on a wrong one, so the header is
 /// checked here, and `sprs` gets one that no entry can contradict.
 fn parse(text: &str) -> Result<CsMatI<f64, u32>, String> {
-    let banner = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_lowercase();
-    let symmetry = match banner.split_whitespace().collect::<Vec<_>>()[..] {
+    let banner = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
+    let lowercase = banner.to_lowercase();
+    let symmetry = match lowercase.split_whitespace().collect::<Vec<_>>()[..] {
         ["%%matrixmarket", "matrix", "coordinate", "real" | "integer", kind @ ("general" | "symmetric")] => kind,
         ["%%matrixmarket", ..] => {
-            return Err(at_line((1, &banner), "expected a coordinate matrix, real or integer, general or symmetric"));
+            return Err(at_line((1, banner), "expected a coordinate matrix, real or integer, general or symmetric"));
         }
-        _ => return Err(at_line((1, &banner), "expected a Matrix Market file, which starts with %%MatrixMarket")),
+        _ => return Err(at_line((1, banner), "expected a Matrix Market file, which starts with %%MatrixMarket")),
     };
     let mut lines = (1..).zip(text.lines().map(str::trim)).skip(1);
     let is_data = |(_, line): &(usize, &str)| !line.is_empty() && !line.starts_with('%');
