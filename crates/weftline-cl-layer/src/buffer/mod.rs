@@ -25,7 +25,7 @@ use self::replay::{Events, Lane};
 use self::snapshot::Snapshots;
 pub use self::update::Update;
 use crate::driver::{DeviceFacts, Owned, Query};
-use crate::refusal::{Result, refusal, require};
+use crate::refusal::{Refusal, Result, refusal, require};
 use crate::rules::Target;
 use crate::sys::*;
 use crate::track::{Released, Table};
@@ -79,7 +79,7 @@ pub struct Wanted {
     pub handle: bool,
 }
 
-fn unknown_buffer() -> crate::refusal::Refusal {
+fn unknown_buffer() -> Refusal {
     refusal!(CL_INVALID_COMMAND_BUFFER_KHR, "the command buffer is null, released or not one of this layer's")
 }
 

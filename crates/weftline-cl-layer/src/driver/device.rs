@@ -1,5 +1,7 @@
 //! What a device can do, asking only what its OpenCL version defines.
 
+use parking_lot::ReentrantMutex;
+
 use super::{BELOW, Query, Quirks, enumerate};
 use crate::refusal::{Result, refusal};
 use crate::sys::*;
@@ -11,9 +13,25 @@ pub fn platforms() -> Vec<Platform> {
 
 pub fn devices(platform: Platform) -> Vec<Device> {
     // SAFETY: `enumerate` passes room for `room` devices.
-    enumerate(|room, devices, count| unsafe {
-        BELOW.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, room, devices, count)
-    })
+    enumerate(|room, devices, count| unsafe { device_ids(platform, CL_DEVICE_TYPE_ALL, room, devices, count) })
+}
+
+/// `clGetDeviceIDs`, one thread at a time. PoCL tells a second thread that there are no devices while the first is
+/// starting them, and the layer's own calls must neither get that answer nor cause it.
+///
+/// # Safety
+/// That of `clGetDeviceIDs`.
+pub unsafe extern "system" fn device_ids(
+    platform: Platform,
+    kind: u64,
+    room: u32,
+    devices: *mut Device,
+    count: *mut u32,
+) -> i32 {
+    static TURN: ReentrantMutex<()> = ReentrantMutex::new(());
+    let _turn = TURN.lock();
+    // SAFETY: the call is passed on as it came.
+    unsafe { BELOW.clGetDeviceIDs(platform, kind, room, devices, count) }
 }
 
 /// The major and minor version, from "OpenCL major.minor vendor's text".

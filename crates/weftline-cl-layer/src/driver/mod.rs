@@ -9,7 +9,7 @@ mod quirks;
 
 use std::ptr;
 
-pub use device::{DeviceFacts, device_version, devices, platforms, svm_capabilities};
+pub use device::{DeviceFacts, device_ids, device_version, devices, platforms, svm_capabilities};
 pub use query::{AsImage, Plain, Query, Stamps, SubGroups};
 
 pub use quirks::Quirks;

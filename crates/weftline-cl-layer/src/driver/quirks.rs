@@ -14,17 +14,20 @@ pub struct Quirks {
     pub coarse_overlap: bool,
     /// `clSetKernelExecInfo` accepts any name.
     pub accepts_any_exec_info: bool,
+    /// `CL_KERNEL_WORK_GROUP_SIZE` is 256 for kernels that run with more, even for one that requires more.
+    pub understates_group_limit: bool,
 }
 
 impl Quirks {
     pub fn of(device: Device) -> Result<Self> {
-        let pocl =
-            device.info::<Platform>(CL_DEVICE_PLATFORM)?.text(CL_PLATFORM_NAME)? == b"Portable Computing Language";
+        let platform = device.info::<Platform>(CL_DEVICE_PLATFORM)?.text(CL_PLATFORM_NAME)?;
+        let pocl = platform == b"Portable Computing Language";
         Ok(Self {
             markers_wait_for_all: pocl,
             one_build_status: pocl,
             coarse_overlap: pocl,
             accepts_any_exec_info: pocl,
+            understates_group_limit: platform == b"NVIDIA CUDA",
         })
     }
 }

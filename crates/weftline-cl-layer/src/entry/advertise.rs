@@ -18,6 +18,7 @@ const EXTENSIONS: [(&str, u32); 2] = [BASE, ("cl_khr_command_buffer_mutable_disp
 
 pub fn install(table: &Dispatch) {
     table.replace(slot::clGetPlatformInfo, platform_info);
+    table.replace(slot::clGetDeviceIDs, driver::device_ids);
     table.replace(slot::clGetDeviceInfo, device_info);
     table.replace(slot::clGetExtensionFunctionAddress, address);
     table.replace(slot::clGetExtensionFunctionAddressForPlatform, address_for_platform);

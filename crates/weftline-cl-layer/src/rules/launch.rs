@@ -53,7 +53,10 @@ impl KernelLimits {
             })?;
         let required = (kernel, built_for).info::<[usize; 3]>(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
         let mut limits = Limits::default();
-        limits.max_group_items = (kernel, built_for).info(CL_KERNEL_WORK_GROUP_SIZE)?;
+        limits.max_group_items = match (kernel, built_for).info(CL_KERNEL_WORK_GROUP_SIZE)? {
+            256 if facts.quirks.understates_group_limit => built_for.info(CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
+            limit => limit,
+        };
         limits.max_group = facts.max_group;
         limits.max_items = facts.max_size;
         limits.required_group = (required[0] != 0).then(|| required.map(|size| size.max(1)));

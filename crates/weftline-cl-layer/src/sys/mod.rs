@@ -8,7 +8,7 @@ mod dispatch;
 use std::ffi::c_void;
 
 pub use dispatch::*;
-#[allow(unused_imports, reason = "the tests share this module")]
+
 pub use opencl_sys::cl_layer::{CL_LAYER_API_VERSION, CL_LAYER_API_VERSION_100, CL_LAYER_NAME};
 pub use opencl_sys::*;
 

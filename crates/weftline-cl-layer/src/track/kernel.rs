@@ -2,18 +2,18 @@
 //!
 //! No query says whether an argument is set, and OpenCL 1.2 cannot clone a kernel, so each setter leaves a copy here.
 //! Every program pays for that, with or without command buffers. So a setter takes no lock for a value of up to eight
-//! bytes: it finds the kernel in a cache of the thread's own, and stores two words.
+//! bytes: it finds the kernel by a shortcut, and stores two words.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
 use super::program::{BUILDS, Build};
 use super::setters::Extensions;
+use super::shortcuts::Shortcuts;
 use super::{Released, Table};
 use crate::driver::{Owned, Query};
 use crate::refusal::Result;
@@ -21,11 +21,7 @@ use crate::sys::*;
 
 static KERNELS: Table<Kernel, Tracked> = Table::new();
 
-const CACHED: usize = 32;
-
-thread_local! {
-    static CACHE: RefCell<[Option<Arc<Tracked>>; CACHED]> = const { RefCell::new([const { None }; CACHED]) };
-}
+static SHORTCUTS: Shortcuts<Tracked> = Shortcuts::new();
 
 /// The functions that set an argument to an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,9 +76,6 @@ const NULL: u64 = 10;
 const ADDRESS: u64 = 11;
 
 pub struct Tracked {
-    handle: Kernel,
-    /// Cleared when the application's last reference goes, since caches may still hold the entry.
-    alive: AtomicBool,
     cells: Box<[Cell]>,
     exec_info: Mutex<ExecInfo>,
     pub extensions: Extensions,
@@ -152,16 +145,13 @@ impl Tracked {
 
 fn insert(handle: Kernel, count: usize, build: Option<Arc<Build>>) -> Arc<Tracked> {
     let tracked = Arc::new(Tracked {
-        handle,
-        alive: AtomicBool::new(true),
         cells: (0..count).map(|_| Cell::default()).collect(),
         exec_info: Mutex::default(),
         extensions: Extensions::default(),
         build,
     });
-    if let Some(displaced) = KERNELS.insert(handle, tracked.clone()) {
-        displaced.alive.store(false, Relaxed);
-    }
+    KERNELS.insert(handle, tracked.clone());
+    SHORTCUTS.insert(handle.0, tracked.clone());
     tracked
 }
 
@@ -191,8 +181,8 @@ pub fn retained(kernel: Kernel) {
 }
 
 pub fn released(kernel: Kernel) {
-    if let Released::Last(tracked) = KERNELS.release(kernel) {
-        tracked.alive.store(false, Relaxed);
+    if let Released::Last = KERNELS.release(kernel) {
+        SHORTCUTS.remove(kernel.0);
     }
 }
 
@@ -200,28 +190,21 @@ pub fn find(kernel: Kernel) -> Option<Arc<Tracked>> {
     KERNELS.get(kernel)
 }
 
-/// Runs `change` on the kernel's entry, if it has one. `change` must not call the driver.
+/// Runs `change` on the kernel's entry, if it has one.
+///
+/// # Safety
+/// The caller holds a reference to the kernel.
 #[inline]
-pub fn with(kernel: Kernel, change: impl Fn(&Tracked)) {
-    let place = ((kernel.0 as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - CACHED.ilog2())) as usize;
-    let hit = CACHE.try_with(|cache| match &cache.borrow()[place] {
-        Some(tracked) if tracked.handle == kernel && tracked.alive.load(Relaxed) => {
-            change(tracked);
-            true
-        }
-        _ => false,
-    });
-    if hit != Ok(true) {
-        find_and_cache(kernel, place).as_deref().map(change);
+pub unsafe fn with(kernel: Kernel, change: impl Fn(&Tracked)) {
+    #[cold]
+    fn slowly(kernel: Kernel, change: impl Fn(&Tracked)) {
+        find(kernel).as_deref().map(change);
     }
-}
-
-#[cold]
-fn find_and_cache(kernel: Kernel, place: usize) -> Option<Arc<Tracked>> {
-    let tracked = find(kernel);
-    // The cache is gone while the thread ends, when destructors may still set arguments.
-    let _ = CACHE.try_with(|cache| cache.borrow_mut()[place].clone_from(&tracked));
-    tracked
+    // SAFETY: a kernel is removed only with its last reference.
+    match unsafe { SHORTCUTS.get(kernel.0) } {
+        Some(tracked) => change(tracked),
+        None => slowly(kernel, change),
+    }
 }
 
 /// A reference to the application's kernel that also keeps its entry, since a query can hand the kernel back.

@@ -5,6 +5,7 @@ pub mod kernel;
 pub mod memory;
 pub mod program;
 pub mod setters;
+mod shortcuts;
 mod table;
 
 pub use table::{Released, Table};

@@ -26,12 +26,13 @@ impl<K: Copy + Eq + Hash, V> Table<K, V> {
         self.len.load(Relaxed) == 0
     }
 
-    /// Adds an entry with one reference, and returns any that it displaces.
-    pub fn insert(&self, key: K, value: Arc<V>) -> Option<Arc<V>> {
+    /// Adds an entry with one reference. Any that it displaces is dropped outside the lock.
+    pub fn insert(&self, key: K, value: Arc<V>) {
         let mut entries = self.entries.write();
         let displaced = entries.insert(key, (1, value));
         self.len.store(entries.len(), Relaxed);
-        displaced.map(|(_, value)| value)
+        drop(entries);
+        drop(displaced);
     }
 
     #[inline]
@@ -50,9 +51,9 @@ impl<K: Copy + Eq + Hash, V> Table<K, V> {
             && self.entries.write().get_mut(&key).map(|(count, _)| *count = count.saturating_add(1)).is_some()
     }
 
-    /// The value is handed out, so that it is dropped outside the lock.
+    /// The value is dropped outside the lock.
     #[inline]
-    pub fn release(&self, key: K) -> Released<V> {
+    pub fn release(&self, key: K) -> Released {
         if self.is_empty() {
             return Released::Unknown;
         }
@@ -64,12 +65,14 @@ impl<K: Copy + Eq + Hash, V> Table<K, V> {
         }
         let removed = entries.remove(&key);
         self.len.store(entries.len(), Relaxed);
-        removed.map_or(Released::Unknown, |(_, value)| Released::Last(value))
+        drop(entries);
+        drop(removed);
+        Released::Last
     }
 }
 
-pub enum Released<V> {
+pub enum Released {
     Unknown,
     Kept,
-    Last(Arc<V>),
+    Last,
 }

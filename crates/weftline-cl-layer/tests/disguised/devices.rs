@@ -56,6 +56,18 @@ fn the_limits_of_the_device_and_the_kernel_bound_a_launch() {
 }
 
 #[test]
+fn nvidias_constant_kernel_limit_gives_way_to_the_devices() {
+    let rig = Rig::new();
+    let kernel = rig.kernel_on(c"count", rig.zeros(1));
+    pretend(CL_DEVICE_MAX_WORK_GROUP_SIZE, &[1024usize]);
+    pretend(CL_KERNEL_WORK_GROUP_SIZE, &[256usize]);
+    let codes = || [1024, 1025].map(|size| rig.recording(&launch(kernel, &[size], &[size])));
+    assert_eq!(codes(), [CL_INVALID_WORK_GROUP_SIZE; 2]);
+    pretend_text(CL_PLATFORM_NAME, "NVIDIA CUDA");
+    assert_eq!(codes(), [0, CL_INVALID_WORK_GROUP_SIZE]);
+}
+
+#[test]
 fn a_required_count_of_sub_groups_is_enforced() {
     let rig = Rig::new();
     let kernel = rig.kernel_on(c"count", rig.zeros(1));

@@ -79,6 +79,19 @@ fn a_new_kernel_at_an_old_address_has_no_arguments() {
 }
 
 #[test]
+fn thousands_of_kernels_keep_their_own_arguments() {
+    let rig = Rig::new();
+    let total = rig.zeros(1);
+    let kernels: Vec<_> = (0..6000).map(|_| rig.kernel(c"count")).collect();
+    kernels.iter().step_by(2).for_each(|&kernel| set(kernel, 0, total));
+    let buffer = Buffer::new(&rig);
+    for (index, kernel) in kernels.into_iter().enumerate() {
+        assert_eq!(buffer.record(&launch(kernel, &[1], &[])), [0, CL_INVALID_KERNEL_ARGS][index % 2]);
+        ok(cl!(clReleaseKernel(kernel)));
+    }
+}
+
+#[test]
 fn local_memory_must_fit() {
     let rig = Rig::new();
     let cells = rig.zeros(1);

@@ -1,7 +1,7 @@
 //! A queue, and the objects that tests make for it. They live until the process ends.
 
 use std::ffi::{CStr, CString};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
 use super::*;
 
@@ -33,12 +33,9 @@ fn new_context(devices: &[Handle]) -> Handle {
 }
 
 /// A context, and `SOURCE` built in it.
-struct Shared(usize, OnceLock<usize>);
+struct Shared(OnceLock<usize>, OnceLock<usize>);
 
-static SHARED: LazyLock<[Shared; 3]> = LazyLock::new(|| {
-    let all = devices();
-    [&all[..1], &all[..1], &all].map(|devices| Shared(new_context(devices) as usize, OnceLock::new()))
-});
+static SHARED: [Shared; 3] = [const { Shared(OnceLock::new(), OnceLock::new()) }; 3];
 
 pub struct Rig {
     pub device: Handle,
@@ -52,8 +49,9 @@ unsafe impl Sync for Rig {}
 
 impl Rig {
     fn on(shared: usize, device: usize, properties: u64) -> Self {
-        let shared = &SHARED[shared];
-        let (context, device) = (shared.0 as Handle, *devices().get(device).expect("a second device"));
+        let (all, count, shared) = (devices(), if shared == 2 { 2 } else { 1 }, &SHARED[shared]);
+        assert!(all.len() >= count, "the test needs two devices");
+        let (context, device) = (*shared.0.get_or_init(|| new_context(&all[..count]) as usize) as Handle, all[device]);
         Self { device, context, queue: make!(clCreateCommandQueue(context, device, properties)), shared }
     }
 

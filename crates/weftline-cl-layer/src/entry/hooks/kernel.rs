@@ -75,10 +75,12 @@ unsafe extern "system" fn set_argument(kernel: Kernel, index: u32, size: usize, 
 }
 
 unsafe extern "system" fn set_svm_pointer(kernel: Kernel, index: u32, pointer: *const c_void) -> i32 {
-    // SAFETY: the call is passed on as it came.
-    noted(unsafe { BELOW.clSetKernelArgSVMPointer(kernel, index, pointer) }, || {
-        kernel::with(kernel, |tracked| tracked.set_address(index, AddressSetter::Svm, pointer as u64))
-    })
+    // SAFETY: the call is passed on as it came, by a caller that holds the kernel.
+    unsafe {
+        noted(BELOW.clSetKernelArgSVMPointer(kernel, index, pointer), || {
+            kernel::with(kernel, |tracked| tracked.set_address(index, AddressSetter::Svm, pointer as u64))
+        })
+    }
 }
 
 /// # Safety
@@ -86,7 +88,9 @@ unsafe extern "system" fn set_svm_pointer(kernel: Kernel, index: u32, pointer: *
 unsafe fn note_exec_info(kernel: Kernel, setter: InfoSetter, Setting { key, size, value }: Setting) {
     // SAFETY: an accepted value has its size.
     let bytes = if value.is_null() { &[] } else { unsafe { slice::from_raw_parts(value.cast(), size) } };
-    kernel::with(kernel, |tracked| tracked.set_exec_info(setter, key, bytes));
+    if let Some(tracked) = kernel::find(kernel) {
+        tracked.set_exec_info(setter, key, bytes);
+    }
 }
 
 unsafe extern "system" fn set_exec_info(kernel: Kernel, key: u32, size: usize, value: *const c_void) -> i32 {
