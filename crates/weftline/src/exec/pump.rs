@@ -13,7 +13,7 @@ use super::sync::{self, thread};
 use super::{Port, Shared};
 
 /// How long it stays in charge of sending after the last batch.
-const BURST_LINGER: Duration = Duration::from_micros(150);
+const BURST_LINGER: Duration = sync::linger(150);
 /// How long it spins for an end that something waits for. On a CPU device that takes time from the kernels.
 const GPU_SPIN: Duration = Duration::from_millis(1);
 const CPU_SPIN: Duration = Duration::from_micros(30);
@@ -23,7 +23,7 @@ const SPIN_STEP: Duration = Duration::from_micros(2);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 const LAZY_TICK: Duration = Duration::from_millis(4);
 /// It keeps ticking for this long, because waking it would cost a short round trip more than the ticks do.
-const LAZY_LINGER: Duration = Duration::from_millis(40);
+const LAZY_LINGER: Duration = sync::linger(40_000);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 enum Attention {

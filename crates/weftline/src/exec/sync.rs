@@ -18,6 +18,12 @@ pub(super) use self::model::{thread, thread_local};
 /// Whether spinning can help. Under the model checker it would only multiply the schedules.
 const SPINS: bool = cfg!(not(weftline_shuttle));
 
+/// Microseconds for which a thread stays awake in case more work comes. Under the model checker it sleeps at once, so
+/// that lingering cannot hide a lost wake-up.
+pub(super) const fn linger(micros: u64) -> Duration {
+    Duration::from_micros(if SPINS { micros } else { 0 })
+}
+
 /// Takes a lock that is held for a few microseconds at most, which is less than going to sleep costs.
 #[inline]
 pub(super) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

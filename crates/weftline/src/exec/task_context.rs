@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::sync::thread_local;
 
-thread_local!(static INSIDE_TASK: Cell<bool> = const { Cell::new(false) });
+thread_local!(static INSIDE_TASK: Cell<bool> = Cell::default());
 
 #[inline]
 pub(crate) fn is_inside_task() -> bool {

@@ -24,7 +24,7 @@ const SHORT: Duration = Duration::from_micros(5);
 const SPIN: Duration = Duration::from_micros(60);
 const WATCH_TICK: Duration = Duration::from_millis(1);
 /// Ticks that the watchdog lingers for, and that it allows tasks which are computing, not blocked.
-const PATIENCE: u32 = 50;
+const PATIENCE: u32 = 1 + (sync::linger(50_000).as_micros() / WATCH_TICK.as_micros()) as u32;
 /// A thread beyond the number of cores ends after being idle for this long.
 const SPARE_LINGER: Duration = Duration::from_secs(2);
 
