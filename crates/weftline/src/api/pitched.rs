@@ -126,10 +126,12 @@ impl Queue {
         );
         let extent = [width * size_of::<T>(), rows, slices];
 
-        // Rows that are elsewhere are packed there, and cross in one transfer instead of one each.
+        // Rows that are elsewhere are packed there, and cross in one transfer instead of one each. A recording
+        // cannot know where they will be.
         let source_rows = from.rows(extent);
-        let holder =
-            (source_rows.len() > 1).then(|| self.engine().holder(&from.buffer, &source_rows, device)).flatten();
+        let holder = (source_rows.len() > 1 && !self.is_recording())
+            .then(|| self.engine().holder(&from.buffer, &source_rows, device))
+            .flatten();
         if holder.is_none() && !(Arc::ptr_eq(&from.buffer, &to.buffer) && overlap(&from.hull, &to.hull)) {
             return self.submit(&mut self.pitched_task(device, &from, &to, extent, label));
         }

@@ -33,6 +33,10 @@ impl Queue {
         &self.device
     }
 
+    pub(super) fn is_recording(&self) -> bool {
+        self.recording.is_some()
+    }
+
     /// This same queue, or recording, placing its tasks on another device.
     #[must_use]
     pub fn on(&self, device: &Device) -> Queue {

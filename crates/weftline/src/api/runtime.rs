@@ -31,6 +31,7 @@ impl Drop for Owner {
             self.0.exec.drain(None);
             drop(waiting);
             self.0.exec.settle_trace();
+            self.0.exec.log_unreported();
         }
     }
 }
@@ -67,7 +68,8 @@ impl Runtime {
     #[track_caller]
     pub fn device(&self, selector: &str) -> Result<Device> {
         let backends: Vec<_> = self.devices.iter().map(Device::backend).collect();
-        let index = select(selector, &backends, &self.missing).map_err(|error| error.at(label("").caller))?;
+        let caller = label("").caller;
+        let index = select(selector, &backends, &self.missing).map_err(|error| error.at(caller))?;
         Ok(self.devices[index].clone())
     }
 

@@ -35,7 +35,8 @@ impl HostChunk {
         let owned = from_driver.map(|driver| (driver.description().host_memory, driver.allocate_host(len + PAGE)));
         let (base, owner) = match owned {
             Some((_, Ok(base))) => (base, from_driver.cloned()),
-            Some((HostMemory::Shared, Err(error))) => return Err(error),
+            // A lost device needs none of its memory, and the host must go on.
+            Some((HostMemory::Shared, Err(error))) if error.kind() != ErrorKind::DeviceLost => return Err(error),
             _ => (map_pages(len)?, None),
         };
         let chunk = Self { base, offset: base.align_offset(PAGE), len, owner, pinner: OnceLock::new() };

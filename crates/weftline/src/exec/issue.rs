@@ -244,6 +244,8 @@ impl<'a> Visit<'a, '_> {
 
         let marker = marker.map_or_else(|| bare_marker(lane).or_else(|_| bare_marker(lane)), Ok)?;
         lane.flush().inspect_err(|_| {
+            // The commands may run all the same, and must end before their memory is handed on.
+            drop(driver.wait(marker));
             // SAFETY: the marker was given to nobody.
             unsafe { driver.release(marker) }
         })?;

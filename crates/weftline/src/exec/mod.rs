@@ -239,10 +239,7 @@ impl Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         let state = self.state.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner);
-        for failure in state.unreported.iter().map(|entry| &entry.failure).filter(|failure| !failure.told.load(Relaxed))
-        {
-            tracing::error!("a failure was never waited for: {}", failure.error);
-        }
+        state.unreported.iter().for_each(|entry| entry.failure.log_if_untold());
         for (port, device) in self.devices.iter().zip(&mut state.devices[1..]) {
             let observed = device.spent.iter().filter(|parcel| parcel.observed.is_some());
             observed.for_each(|parcel| self.observer.ran(parcel, &port.driver.times(parcel.marker)));

@@ -24,6 +24,12 @@ impl Failure {
         self.told.store(true, Relaxed);
         self.error.clone()
     }
+
+    pub(super) fn log_if_untold(&self) {
+        if !self.told.load(Relaxed) {
+            tracing::error!("a failure was never waited for: {}", self.error);
+        }
+    }
 }
 
 #[derive(Debug, Default)]

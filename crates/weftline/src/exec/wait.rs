@@ -72,6 +72,12 @@ impl Executor {
         horizon
     }
 
+    /// Logs the failures that no wait can return any more. Buffers may keep the executor itself for ever.
+    pub fn log_unreported(&self) {
+        let unreported = std::mem::take(&mut self.0.lock().unreported);
+        unreported.iter().for_each(|entry| entry.failure.log_if_untold());
+    }
+
     /// Waits until the load is back below its limits.
     #[cold]
     pub fn throttle(&self) {
