@@ -23,8 +23,7 @@ pub(super) struct SimLane {
     device: usize,
     lane: usize,
     timed: bool,
-    /// Set while a graph goes out one command at a time, which may overfill a lane.
-    is_unrolling: bool,
+
     locals: Vec<Box<dyn Any + Send>>,
 }
 
@@ -44,7 +43,7 @@ struct Instance {
 
 impl SimLane {
     pub fn new(world: Arc<World>, device: usize, lane: usize, timed: bool) -> Self {
-        Self { world, device, lane, timed, is_unrolling: false, locals: Vec::new() }
+        Self { world, device, lane, timed, locals: Vec::new() }
     }
 
     fn violate(&self, state: &mut State, what: impl std::fmt::Display) -> Error {
@@ -94,7 +93,9 @@ impl SimLane {
             self.violate(state, "a timed marker on a lane that is not timed");
         }
         let depth = self.world.models[self.device].lane_depth;
-        if state.devices[self.device].lanes[self.lane].pending.len() >= depth && !self.is_unrolling {
+        // A run that goes out one command at a time has one marker, and counts once.
+        let pending = &state.devices[self.device].lanes[self.lane].pending;
+        if pending.len() >= depth && pending.iter().filter(|entry| entry.marker.is_some()).count() >= depth {
             self.violate(state, format_args!("more than {depth} unfinished commands"));
         }
         self.announce(state, commands, &steps, form);
@@ -224,11 +225,8 @@ impl Lane for SimLane {
 
     unsafe fn enqueue_graph(&mut self, graph: GraphView<'_>, native: &mut NativeGraph, mark: Mark) -> Result<Marker> {
         if !self.world.models[self.device].native_graphs {
-            self.is_unrolling = true;
             // SAFETY: the caller's promise covers each command.
-            let sent = unsafe { enqueue_in_order(self, graph.commands, mark) };
-            self.is_unrolling = false;
-            return sent;
+            return unsafe { enqueue_in_order(self, graph.commands, mark) };
         }
         let kept = native.take().and_then(|kept| kept.downcast::<Instance>().ok());
         let checked = check_graph(graph, kept.is_none());

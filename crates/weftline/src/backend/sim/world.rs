@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::controls::{Call, Faults, Gates};
 use super::memory::Memory;
 use super::order::{Clock, Touch};
-use super::{Model, Sent};
+use super::{HostAccess, Model, Sent};
 use crate::backend::{Command, Marker, host};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -145,7 +145,11 @@ impl World {
 
     fn lose_to(&self, state: &mut State, device: usize, cause: impl Display) {
         let error = Error::new(ErrorKind::DeviceLost, format!("sim:{device} was lost to {cause}"));
-        state.devices[device].lost.get_or_insert(error);
+        // Peers that work in the same host memory have one context, as in OpenCL.
+        let shares = |index: usize| self.models[index].peer && self.models[index].host_access == HostAccess::Shared;
+        for index in (0..self.models.len()).filter(|&index| index == device || shares(index) && shares(device)) {
+            state.devices[index].lost.get_or_insert(error.clone());
+        }
         self.changed.notify_all();
     }
 
