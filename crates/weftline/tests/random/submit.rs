@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use weftline::{Buffer, Event, Param, Pitched, Queue, Reads, Result, Writes};
+use weftline::{Buffer, Event, Grid, Param, Pitched, Queue, Reads, Result, Writes};
 
 use crate::kernels;
 use crate::model::Set;
@@ -104,13 +104,17 @@ impl Objects<'_> {
 
     fn launch(&self, q: &Queue, function: Function, s: &[Span], n: impl weftline::IntoArgs<u32>) -> Result<Event> {
         let (k, len) = (&self.stage.kernels, self.range(s[0]).len());
+        // PoCL compiles a kernel anew for each size of group.
+        let grid = Grid::new([len]).group([if len.is_multiple_of(16) { 16 } else { 1 }]);
         // SAFETY: each kernel touches one element of each range per item, in the declared mode.
         unsafe {
             match function {
-                Function::Bump => q.launch(&k.bump, len, (self.update(s[0]), n)),
-                Function::Reverse => q.launch(&k.reverse, len, (self.read(s[0]), self.discard(s[1]), n, len as u32)),
-                Function::Mix => q.launch(&k.mix, len, (self.read(s[0]), self.read(s[1]), self.update(s[2]), n)),
-                Function::Split => q.launch(&k.split, len, (self.read(s[0]), self.discard(s[1]), self.update(s[2]), n)),
+                Function::Bump => q.launch(&k.bump, grid, (self.update(s[0]), n)),
+                Function::Reverse => q.launch(&k.reverse, grid, (self.read(s[0]), self.discard(s[1]), n, len as u32)),
+                Function::Mix => q.launch(&k.mix, grid, (self.read(s[0]), self.read(s[1]), self.update(s[2]), n)),
+                Function::Split => {
+                    q.launch(&k.split, grid, (self.read(s[0]), self.discard(s[1]), self.update(s[2]), n))
+                }
             }
         }
     }

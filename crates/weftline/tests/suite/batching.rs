@@ -153,7 +153,7 @@ fn random_launches_give_the_same_results_with_and_without_batching() -> Result<(
         let (mut rng, add, multiply, shift) = (fastrand::Rng::with_seed(1), add(), multiply(), shift());
         let (buffers, mut model) = ([(); 4].map(|()| rt.zeros::<i32>(512).unwrap()), [[0; 512]; 4]);
         for _ in 0..5000 {
-            let (to, len, n) = (rng.usize(..4), rng.usize(1..=256), rng.i32(-9..9));
+            let (to, len, n) = (rng.usize(..4), [1, 7, 64, 256][rng.usize(..4)], rng.i32(-9..9));
             let (from, start) = ((to + rng.usize(1..4)) % 4, rng.usize(..256));
             let (range, source) = (start..start + len, model[from]);
             let (x, values) = (&buffers[to], model[to][range.clone()].iter_mut());
