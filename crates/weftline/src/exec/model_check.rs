@@ -168,7 +168,8 @@ fn chains_over_devices_and_the_host_keep_their_order_and_end() {
         let chain = |exec: Arc<Executor>| {
             let (scope, log, mut last) = (Scope::new(), Arc::new(std::sync::Mutex::new(Vec::new())), None);
             for step in 0..4 {
-                let site = [Site::Host, Site::Device(1), Site::Device(1), Site::Device(2)][thread_rng().gen_range(0..4)];
+                let site =
+                    [Site::Host, Site::Device(1), Site::Device(1), Site::Device(2)][thread_rng().gen_range(0..4)];
                 let log = log.clone();
                 let note = function(move || log.lock().unwrap().push(step));
                 last = Some(submit(&exec, &scope, site, &note, &last.iter().collect::<Vec<_>>()));

@@ -15,6 +15,8 @@ pub fn child() -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     let test = std::thread::current().name().expect("the harness names each test's thread").to_owned();
     command.args([&test, "--exact", "--include-ignored", "--nocapture"]).env(CHILD, "1");
+    // The CUDA toolkit's OpenCL loader cuts this list short in place, so the child is given it again.
+    command.envs(std::env::var_os("WEFTLINE_TEST_ICD_FILENAMES").map(|list| ("OCL_ICD_FILENAMES", list)));
     command
 }
 
