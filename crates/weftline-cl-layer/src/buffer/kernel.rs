@@ -24,7 +24,7 @@ pub struct KernelOptions {
 pub struct KernelSource {
     pub original: Held,
     pub options: KernelOptions,
-    pub(super) program: Program,
+
     pub(super) name: Vec<u8>,
     pub(super) tracked: Arc<Tracked>,
     limits: KernelLimits,
@@ -36,10 +36,10 @@ impl KernelSource {
             .ok_or_else(|| refusal!(CL_INVALID_KERNEL, "the kernel is null, released or no kernel"))?;
         let context = kernel.info::<Context>(CL_KERNEL_CONTEXT)?;
         require!(context == target.context, CL_INVALID_CONTEXT, "the kernel belongs to another context");
-        let program = kernel.info(CL_KERNEL_PROGRAM)?;
-        let limits = KernelLimits::of(target, kernel, program, tracked.build.as_deref())?;
+
+        let limits = KernelLimits::of(target, kernel, tracked.program.get(), tracked.build.as_deref())?;
         let name = kernel.text(CL_KERNEL_FUNCTION_NAME)?;
-        Ok(Self { original: Held::new(kernel)?, options, program, name, tracked, limits })
+        Ok(Self { original: Held::new(kernel)?, options, name, tracked, limits })
     }
 
     fn check_arguments(&self, target: &Target, snapshot: &Snapshot) -> Result {

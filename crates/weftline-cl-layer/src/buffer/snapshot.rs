@@ -43,7 +43,7 @@ impl Snapshots {
 
 impl Snapshot {
     fn new(source: &KernelSource, settings: Settings) -> Result<Self> {
-        let kernel = driver::create_kernel(source.program, &source.name)?;
+        let kernel = driver::create_kernel(source.tracked.program.get(), &source.name)?;
         for (index, argument) in (0..).zip(&settings.arguments) {
             if let Some(argument) = argument {
                 let status = setters::set_argument(&source.tracked.extensions, kernel.get(), index, argument);

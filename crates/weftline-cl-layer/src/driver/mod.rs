@@ -48,6 +48,7 @@ macro_rules! objects {
 objects! {
     Queue: clRetainCommandQueue, clReleaseCommandQueue;
     Mem: clRetainMemObject, clReleaseMemObject;
+    Program: clRetainProgram, clReleaseProgram;
     Kernel: clRetainKernel, clReleaseKernel;
     Event: clRetainEvent, clReleaseEvent;
 }

@@ -79,6 +79,8 @@ pub struct Tracked {
     cells: Box<[Cell]>,
     exec_info: Mutex<ExecInfo>,
     pub extensions: Extensions,
+    /// Held, because Intel's driver forgets a program's handle at its last release, even while its kernels live.
+    pub program: Owned<Program>,
     pub build: Option<Arc<Build>>,
 }
 
@@ -143,11 +145,12 @@ impl Tracked {
     }
 }
 
-fn insert(handle: Kernel, count: usize, build: Option<Arc<Build>>) -> Arc<Tracked> {
+fn insert(handle: Kernel, count: usize, program: Owned<Program>, build: Option<Arc<Build>>) -> Arc<Tracked> {
     let tracked = Arc::new(Tracked {
         cells: (0..count).map(|_| Cell::default()).collect(),
         exec_info: Mutex::default(),
         extensions: Extensions::default(),
+        program,
         build,
     });
     KERNELS.insert(handle, tracked.clone());
@@ -156,14 +159,15 @@ fn insert(handle: Kernel, count: usize, build: Option<Arc<Build>>) -> Arc<Tracke
 }
 
 pub fn created(kernel: Kernel, program: Program) {
-    if let Ok(count) = kernel.info::<u32>(CL_KERNEL_NUM_ARGS) {
-        insert(kernel, count as usize, BUILDS.get(program));
+    if let (Ok(count), Ok(held)) = (kernel.info::<u32>(CL_KERNEL_NUM_ARGS), Owned::retain(program)) {
+        insert(kernel, count as usize, held, BUILDS.get(program));
     }
 }
 
 pub fn cloned(clone: Kernel, original: Kernel) {
     let Some(original) = KERNELS.get(original) else { return };
-    let clone = insert(clone, original.cells.len(), original.build.clone());
+    let Ok(program) = Owned::retain(original.program.get()) else { return };
+    let clone = insert(clone, original.cells.len(), program, original.build.clone());
     let settings = original.settings();
     *clone.exec_info.lock() = settings.exec_info;
     for (index, argument) in (0..).zip(settings.arguments) {

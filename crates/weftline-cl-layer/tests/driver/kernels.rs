@@ -150,6 +150,26 @@ fn each_command_has_the_arguments_of_its_own_recording() {
 }
 
 #[test]
+fn a_kernel_can_outlive_its_program_and_leaves_no_reference_to_it() {
+    let rig = Rig::new();
+    let (program, total) =
+        (rig.program("kernel void count(global uint *total) { atomic_inc(total); }", ""), rig.zeros(1));
+    let count = || {
+        let kernel = make!(clCreateKernel(program, c"count".as_ptr()));
+        set(kernel, 0, total);
+        kernel
+    };
+    let kernel = count();
+    ok(rig.recording(&launch(kernel, &[1], &[])));
+    ok(cl!(clReleaseKernel(kernel)));
+    assert_eq!(query!(cl, clGetProgramInfo(program, CL_PROGRAM_REFERENCE_COUNT) as u32), Ok(vec![1]));
+    let kernel = count();
+    ok(cl!(clReleaseProgram(program)));
+    ok(rig.verdict(&launch(kernel, &[5], &[])));
+    assert_eq!(rig.read(total), [5]);
+}
+
+#[test]
 fn kernels_made_all_at_once_can_be_recorded() {
     let rig = Rig::new();
     let (total, mut kernels) = (rig.zeros(1), [null_mut(); 8]);
