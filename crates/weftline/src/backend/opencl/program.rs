@@ -32,8 +32,8 @@ pub(super) fn build(device: &Device, source: &Source, cache: &DiskCache) -> Resu
         options += &format!(" -DWEFTLINE_CONTEXT={}", device.description.family.unwrap_or_default());
     }
     let (options, context) = (c_string("a compiler option", &options)?, &device.session()?.context);
-    let history =
-        miscounts_launches.then(|| context.histories.of([name.as_bytes(), options.as_bytes(), code].join(&0)));
+    let history = miscounts_launches
+        .then(|| context.histories.of(device.api, [name.as_bytes(), options.as_bytes(), code].join(&0)));
     let builder = Builder { device, context: context.raw(), name: &name, options: &options, history };
     let key = [device.facts.compiler.as_bytes(), language.as_bytes(), name.as_bytes(), options.as_bytes(), code];
     let is_cacheable = is_cacheable && cache.folder.is_some();

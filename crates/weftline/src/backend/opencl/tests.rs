@@ -7,7 +7,7 @@ use super::api::Api;
 use super::discovery;
 use crate::backend::cache::DiskCache;
 use crate::backend::suite::{self, Rig, command, launch, part, suite};
-use crate::backend::{Code, Command, Description, Driver, ParameterKind, Route, Source, Work};
+use crate::backend::{Code, Command, Description, Driver, HostMemory, ParameterKind, Route, Source, Work};
 use crate::error::ErrorKind;
 
 pub(super) fn devices() -> Vec<Arc<dyn Driver>> {
@@ -76,7 +76,7 @@ fn a_native_call_reaches_its_range_through_a_buffer() {
 #[test]
 fn one_kernel_runs_on_several_lanes_and_devices_while_its_grid_grows() {
     let text =
-        "kernel void slow(global uint* x, uint turns) { for (volatile uint i = 0; i < turns; i++); x[INDEX] += 1; }";
+        "kernel void slow(global uint* x, uint turns) { for (volatile uint i = 0; i < turns; i++) {} x[INDEX] += 1; }";
     let mut lanes: Vec<_> = [devices(), devices()]
         .concat()
         .into_iter()
@@ -96,6 +96,33 @@ fn one_kernel_runs_on_several_lanes_and_devices_while_its_grid_grows() {
         let expected: Vec<_> =
             (0..256).map(|at| (0..20).filter(|round| at < width(*round, lane)).count() as u32).collect();
         assert_eq!(rig.download::<u32>(*x), expected);
+    }
+}
+
+#[test]
+fn a_kernel_may_be_built_again_and_run_wider_while_its_dropped_self_runs() {
+    // The bound ends the wait on a driver that has only one thread.
+    let text = "kernel void again(global uint* x, volatile global uint* gate) {
+        for (uint i = 0; i < 1u << 31 && !*gate; i++) {}
+        x[INDEX] += 1;
+    }";
+    // Only in shared memory can the host open the gate of a running kernel.
+    for driver in devices().into_iter().filter(|driver| driver.description().host_memory == HostMemory::Shared) {
+        let [mut first, mut second, mut third] = [(); 3].map(|()| Rig::new(driver.clone()));
+        let (narrow, wide, open) = (first.upload(&[0u32]), second.upload(&[0u32; 2]), second.upload(&[1u32]));
+        let gate = driver.allocate_host(4).unwrap();
+        // SAFETY: the gate is four aligned bytes, which kernels only read, and they have ended when it is freed.
+        unsafe {
+            gate.cast().write_volatile(0u32);
+            first.send(&launch(&first.build("again", text), &[narrow, suite::on_host(gate.as_ptr(), 4)], &[]));
+            first.lane.flush().unwrap();
+            second.send(&launch(&second.build("again", text), &[wide, open], &[]));
+            second.lane.flush().unwrap();
+            third.run(&Command::default());
+            gate.cast().write_volatile(1u32);
+            assert_eq!((second.download::<u32>(wide), first.download::<u32>(narrow)), (vec![1; 2], vec![1]));
+            driver.free_host(gate);
+        }
     }
 }
 

@@ -4,10 +4,12 @@
 //! But a launch that ends is taken off the newest copy's count, so the process aborts if a wider launch starts while
 //! a narrower one runs. A launch of a new shape therefore runs apart from that kernel's launches on other queues.
 //! Shapes soon repeat, and from then on nothing is ordered.
+//!
+//! One case is left: PoCL keeps 128 copies in all, and a kernel whose copies it has dropped widens again unseen.
 
 use std::collections::{HashMap, HashSet};
 use std::ptr::null_mut;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -18,17 +20,22 @@ use crate::backend::Geometry;
 
 /// The histories of a context's kernels. PoCL knows a kernel by its code, however often that is built.
 #[derive(Default)]
-pub(super) struct Histories(Mutex<HashMap<Vec<u8>, Weak<Mutex<History>>>>);
+pub(super) struct Histories(Mutex<HashMap<Vec<u8>, Arc<Mutex<History>>>>);
 
 impl Histories {
-    pub fn of(&self, code: Vec<u8>) -> Arc<Mutex<History>> {
+    pub fn of(&self, api: &Api, code: Vec<u8>) -> Arc<Mutex<History>> {
         let mut histories = self.0.lock();
-        histories.retain(|_, history| history.strong_count() > 0);
-        let known = histories.entry(code).or_default();
-        let history = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&history);
-        history
+        // Launches outlive their function, and the next function with that code must still keep clear of them.
+        histories.retain(|_, history| {
+            Arc::strong_count(history) > 1 || history.lock().latest.iter().any(|(_, latest)| is_pending(api, latest))
+        });
+        histories.entry(code).or_default().clone()
     }
+}
+
+fn is_pending(api: &Api, event: &Object) -> bool {
+    // SAFETY: the object holds a reference to its event.
+    matches!(unsafe { is_complete(api, event.raw()) }, Ok(false))
 }
 
 #[derive(Default)]
@@ -58,12 +65,10 @@ impl History {
         event: *mut Handle,
         enqueue: impl FnOnce(&[Handle], *mut Handle) -> Outcome,
     ) -> Outcome {
-        // SAFETY: the object holds a reference to its event.
-        let is_pending = |event: &Object| !matches!(unsafe { is_complete(api, event.raw()) }, Ok(true));
         let shape = (geometry.items, geometry.group);
         let is_new = self.last_shape != Some(*geometry) && !self.shapes.contains(&shape);
         let own = self.latest.iter().position(|(address, _)| *address == queue.addr());
-        self.widening.take_if(|widening| !is_pending(widening));
+        self.widening.take_if(|widening| !is_pending(api, widening));
         let waits: SmallVec<[Handle; 4]> = match is_new {
             true => self.latest.iter().map(|(_, latest)| latest.raw()).collect(),
             false => self.widening.iter().map(Object::raw).collect(),
@@ -92,7 +97,7 @@ impl History {
             if let Some(own) = own {
                 self.latest[own] = latest;
             } else {
-                self.latest.retain(|(_, latest)| is_pending(latest));
+                self.latest.retain(|(_, latest)| is_pending(api, latest));
                 self.latest.push(latest);
             }
         }
