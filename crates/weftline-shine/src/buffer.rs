@@ -16,10 +16,16 @@ use weftline::{AnyArg, OwnedHostWrite};
 
 use crate::context::Context;
 use crate::fault::{Fault, Result, tell};
-use crate::handles::Table;
+use crate::handles::{Handle, Table};
 use crate::settings::Mode;
 
 pub static BUFFERS: Table<Mutex<Buffer>> = Table::new();
+
+pub const UPLOAD: &str = "could not upload buffer data to device";
+pub const DOWNLOAD: &str = "could not download buffer data to host";
+
+/// An upload up to this size costs less than telling the driver of it, so it is sent together with its launch.
+const SMALL_UPLOAD_BYTES: usize = 64 << 10;
 
 /// C's `AccessFlags`.
 #[derive(Clone, Copy)]
@@ -57,6 +63,8 @@ pub struct Buffer {
     is_fresh: bool,
     /// Its creation or one of its syncs said that kernels write it.
     device_writes: bool,
+    /// A device sync has ended a host write, and nothing has yet asked for the upload.
+    upload_is_due: bool,
     has_warned: bool,
 }
 
@@ -94,14 +102,14 @@ impl Buffer {
             host_address: None,
             is_fresh: true,
             device_writes: access.has_any(Access::DEVICE_WRITE),
+            upload_is_due: false,
             has_warned: false,
         })
     }
 
     /// Memory that holds the results of all earlier launches, at least in its first `len` bytes.
     pub fn sync_host(&mut self, context: &Context, len: usize, access: Access) -> Result<*mut u8> {
-        const ACTION: &str = "could not download buffer data to host";
-        access.check(ACTION)?;
+        access.check(DOWNLOAD)?;
         self.warn_of_overrun("hostBufferSync", len);
         let address = match (&self.open, self.host_address) {
             (Some(_), Some(address)) => Ok(address),
@@ -109,7 +117,7 @@ impl Buffer {
             (_, Some(address)) if len < self.len => self.download_start(context, len).map(|()| address),
             _ => self.close().host_read(..).map(|bytes| HostAddress(bytes.as_ptr().cast_mut())),
         };
-        let address = address.map_err(|error| Fault::of(ACTION, &error))?;
+        let address = address.map_err(|error| Fault::of(DOWNLOAD, &error))?;
         assert!(*self.host_address.get_or_insert(address) == address, "buffer {} has moved on the host", self.number);
         self.is_fresh = false;
         Ok(address.0)
@@ -117,16 +125,30 @@ impl Buffer {
 
     /// Starts the upload of what the host wrote. A sync that only writes needs it too, since its kernel may not write
     /// everything.
-    pub fn sync_device(&mut self, context: &Context, len: usize, access: Access) -> Result {
-        const ACTION: &str = "could not upload buffer data to device";
-        access.check(ACTION)?;
+    pub fn sync_device(&mut self, context: &Context, handle: Handle, len: usize, access: Access) -> Result {
+        access.check(UPLOAD)?;
         self.warn_of_overrun("deviceBufferSync", len);
         self.device_writes |= access.has_any(Access::DEVICE_WRITE);
-        if self.open.is_some() {
-            let buffer = self.close();
-            if !context.queue.device().shares_host_memory() {
-                context.queue.prefetch(buffer, ..).map_err(|error| Fault::of(ACTION, &error))?;
-            }
+        if self.open.is_none() {
+            return Ok(());
+        }
+        self.close();
+        if context.queue.device().shares_host_memory() {
+            return Ok(());
+        }
+        self.upload_is_due = true;
+        let mut deferred = context.deferred.lock();
+        if self.len <= SMALL_UPLOAD_BYTES && deferred.len() < deferred.inline_size() {
+            deferred.push(handle);
+            return Ok(());
+        }
+        drop(deferred);
+        self.upload_if_due(context)
+    }
+
+    fn upload_if_due(&mut self, context: &Context) -> Result {
+        if let (true, Some(buffer)) = (std::mem::take(&mut self.upload_is_due), &self.closed) {
+            context.queue.prefetch(buffer, ..).map_err(|error| Fault::of(UPLOAD, &error))?;
         }
         Ok(())
     }
@@ -134,6 +156,7 @@ impl Buffer {
     /// The whole buffer, since a kernel can reach all of it whatever its syncs said.
     pub fn argument(&mut self, parameter_is_writable: bool) -> AnyArg {
         let (writes, is_fresh) = (parameter_is_writable && self.device_writes, std::mem::take(&mut self.is_fresh));
+        self.upload_is_due = false;
         let buffer = self.close();
         match (writes, is_fresh) {
             (false, _) => buffer.read(..).into(),
@@ -174,4 +197,10 @@ impl Buffer {
             ));
         }
     }
+}
+
+/// Starts the deferred uploads that no launch has taken along.
+pub fn start_deferred_uploads(context: &Context) -> Result {
+    let deferred = std::mem::take(&mut *context.deferred.lock());
+    deferred.into_iter().filter_map(|it| BUFFERS.get(it)).try_for_each(|buffer| buffer.lock().upload_if_due(context))
 }

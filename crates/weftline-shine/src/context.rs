@@ -1,10 +1,12 @@
 //! A context: one runtime, whose default device is the chosen one, so that host memory comes from that device's driver.
 
 use opencl_sys::{CL_DEVICE_NOT_FOUND, CL_INVALID_CONTEXT};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
 use weftline::{Backend, Device, Queue, Runtime, Stats};
 
 use crate::fault::{Fault, Result, tell};
-use crate::handles::Table;
+use crate::handles::{Handle, Table};
 use crate::profile;
 use crate::settings::{self, Mode};
 
@@ -16,6 +18,8 @@ pub struct Context {
     pub host_queue: Queue,
     pub mode: Mode,
     pub profiles: bool,
+    /// Small buffers whose upload goes out with the next launch or wait.
+    pub deferred: Mutex<SmallVec<[Handle; 8]>>,
 }
 
 impl Context {
@@ -68,7 +72,7 @@ impl Context {
         }
         tell(format_args!("using OpenCL platform '{}'\nusing OpenCL device '{}'", device.platform(), device.name()));
         let (queue, host_queue) = (runtime.default_device().new_queue(), runtime.devices()[0].new_queue());
-        Ok(Self { runtime, queue, host_queue, mode, profiles })
+        Ok(Self { runtime, queue, host_queue, mode, profiles, deferred: Mutex::default() })
     }
 
     pub fn wait(&self) -> Result {

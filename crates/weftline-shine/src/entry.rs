@@ -17,7 +17,7 @@ use opencl_sys::{
 use smallvec::SmallVec;
 use weftline::Grid;
 
-use crate::buffer::{Access, BUFFERS, Buffer};
+use crate::buffer::{self, Access, BUFFERS, Buffer, DOWNLOAD, UPLOAD};
 use crate::context::{CONTEXTS, Context};
 use crate::exit::{self, guard};
 use crate::fault::{Fault, Result, tell};
@@ -77,7 +77,11 @@ extern "C" fn destroyContext(context: Handle) {
 
 #[unsafe(no_mangle)]
 extern "C" fn waitFinished(context: Handle) {
-    guard(|| find_context(context, "could not wait for the device")?.wait());
+    guard(|| {
+        let context = find_context(context, "could not wait for the device")?;
+        buffer::start_deferred_uploads(&context)?;
+        context.wait()
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -94,9 +98,8 @@ extern "C" fn destroyBuffer(_context: Handle, buffer: Handle) {
 #[unsafe(no_mangle)]
 extern "C" fn hostBufferSync(context: Handle, buffer: Handle, bytes: usize, access: Access) -> *mut c_void {
     guard(|| {
-        const ACTION: &str = "could not download buffer data to host";
         let (context, buffer) =
-            (find_context(context, ACTION)?, find(&BUFFERS, buffer, ACTION, CL_INVALID_MEM_OBJECT)?);
+            (find_context(context, DOWNLOAD)?, find(&BUFFERS, buffer, DOWNLOAD, CL_INVALID_MEM_OBJECT)?);
         buffer.lock().sync_host(&context, bytes, access).map(|address| address.cast())
     })
 }
@@ -105,10 +108,9 @@ extern "C" fn hostBufferSync(context: Handle, buffer: Handle, bytes: usize, acce
 #[unsafe(no_mangle)]
 extern "C" fn deviceBufferSync(context: Handle, handle: Handle, bytes: usize, access: Access) -> Handle {
     guard(|| {
-        const ACTION: &str = "could not upload buffer data to device";
         let (context, buffer) =
-            (find_context(context, ACTION)?, find(&BUFFERS, handle, ACTION, CL_INVALID_MEM_OBJECT)?);
-        buffer.lock().sync_device(&context, bytes, access).map(|()| handle)
+            (find_context(context, UPLOAD)?, find(&BUFFERS, handle, UPLOAD, CL_INVALID_MEM_OBJECT)?);
+        buffer.lock().sync_device(&context, handle, bytes, access).map(|()| handle)
     })
 }
 

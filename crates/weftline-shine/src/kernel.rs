@@ -10,7 +10,7 @@ use opencl_sys::{
 use smallvec::SmallVec;
 use weftline::{AnyArg, ErrorKind, Grid, Local, Parameter, ParameterKind};
 
-use crate::buffer::BUFFERS;
+use crate::buffer::{self, BUFFERS};
 use crate::context::Context;
 use crate::fault::{Fault, Result};
 use crate::handles::{Handle, Table};
@@ -71,7 +71,7 @@ impl Kernel {
             // Kernels that overlapped would lengthen each other's times.
             context.queue.barrier(&[]).map_err(refuse)?;
         }
-        Ok(())
+        buffer::start_deferred_uploads(context)
     }
 
     fn arguments(

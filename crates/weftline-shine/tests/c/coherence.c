@@ -102,7 +102,7 @@ static void random_syncs_match_a_model(void) {
   }
 }
 
-/* The next four are judged by the bytes that they move. */
+/* The next five are judged by the bytes that they move. */
 static void only_the_device_writes(void) {
   Buffer buffer = new_buffer();
   host_read(buffer);
@@ -127,6 +127,17 @@ static void sync_alone_uploads(void) {
   deviceBufferSync(context, buffer, BYTES, DEVICE_READ);
 }
 
+/* More of them than are held back for a launch, and one that the host takes again. */
+static void small_uploads_are_done_after_a_wait(void) {
+  for (int i = 0; i < 21; i++) {
+    Buffer buffer = createBuffer(context, 4, HOST_WRITE | DEVICE_READ);
+    host_write(buffer, 1, i);
+    deviceBufferSync(context, buffer, 4, DEVICE_READ);
+    if (i == 0) host_write(buffer, 1, i);
+  }
+  waitFinished(context);
+}
+
 /* The buffer's first use on the host is whole. */
 static void short_host_reads(void) {
   Buffer buffer = new_buffer();
@@ -141,4 +152,4 @@ MAIN(CASE(device_write_replaces_host_write), CASE(host_write_replaces_device_wri
      CASE(partial_device_write_keeps_the_rest), CASE(partial_host_write_keeps_the_rest),
      CASE(second_device_write_keeps_the_first), CASE(host_write_leaves_a_pending_upload_alone),
      CASE(random_syncs_match_a_model), CASE(only_the_device_writes), CASE(only_the_host_writes),
-     CASE(sync_alone_uploads), CASE(short_host_reads))
+     CASE(sync_alone_uploads), CASE(small_uploads_are_done_after_a_wait), CASE(short_host_reads))

@@ -81,6 +81,7 @@ fn only_stale_bytes_move() {
         ("only_the_device_writes", stats(3, 0, 3 * BYTES)),
         ("only_the_host_writes", stats(3, BYTES, 0)),
         ("sync_alone_uploads", stats(0, BYTES, 0)),
+        ("small_uploads_are_done_after_a_wait", stats(0, 20 * 4, 0)),
         ("short_host_reads", stats(2, 0, BYTES + 12)),
     ] {
         assert_eq!(in_mode("tests/c/coherence.c", case, "one_copy").messages(), [moved], "{case}");
