@@ -20,9 +20,10 @@ use crate::plan::Mode;
 
 /// A multiple of every element's alignment.
 const MARGIN: usize = 4096;
-/// A written element that is smaller than this could equal the noise by chance, so the kernel then runs a second time,
-/// on noise that differs in every bit.
-const SURE_BYTES: usize = 8;
+/// A written element can equal the noise by chance. Where elements are smaller than these, the kernel runs a second
+/// time, on noise that differs in every bit. A discard needs more, since any one of its elements could raise a false alarm.
+const SURE_BYTES: usize = 4;
+const SURE_BYTES_OF_DISCARD: usize = 8;
 
 /// One of the launch's ranges.
 struct Watched {
@@ -34,17 +35,23 @@ struct Watched {
     buffer: String,
 }
 
-fn noise(len: usize, run: usize) -> Vec<u8> {
+/// Each argument has its own, or a kernel that copies from one margin to another would change nothing.
+fn noise(len: usize, argument: usize, run: usize) -> Vec<u8> {
     let mut noise = vec![0; len];
-    fastrand::Rng::with_seed(len as u64).fill(&mut noise);
+    fastrand::Rng::with_seed((len as u64) << 16 | argument as u64).fill(&mut noise);
     noise.iter_mut().for_each(|byte| *byte ^= if run == 0 { 0 } else { 0xff });
     noise
 }
 
 /// The tasks that do `launch` and check it. The spans in `repeats` are copies of earlier ones.
 pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> Result<Vec<Task>> {
-    let (label, watched) = (launch.label, watched_ranges(&launch, repeats));
-    let needs_two = |range: &Watched| range.mode == Mode::Discard && range.element_size < SURE_BYTES;
+    // Rust code gets slices: it cannot write a read, and would notice room in place of an empty range.
+    let is_device_code = matches!(engine.devices[launch.device].description.backend, Backend::Cuda | Backend::OpenCl);
+    let (label, mut watched) = (launch.label, watched_ranges(&launch, repeats));
+    watched.retain(|range| range.len > 0 || is_device_code);
+    let needs_two = |range: &Watched| {
+        range.element_size < if range.mode == Mode::Discard { SURE_BYTES_OF_DISCARD } else { SURE_BYTES }
+    };
     let runs = if watched.iter().any(needs_two) { 2 } else { 1 };
     let access = |buffer: &Arc<BufferCore>, bytes: Range<usize>, mode| {
         let elements = bytes.start / buffer.element_size..bytes.end / buffer.element_size;
@@ -53,8 +60,6 @@ pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> 
     let original =
         |range: &Watched| access(&launch.buffers[range.span], launch.spans[range.span].range.clone(), range.mode);
     engine.rehearse(&launch)?;
-    // Rust code gets a shared slice for a read, and cannot write it.
-    let is_device_code = matches!(engine.devices[launch.device].description.backend, Backend::Cuda | Backend::OpenCl);
 
     let (mut tasks, mut stand_ins) = (Vec::new(), Vec::new());
     for run in 0..runs {
@@ -67,15 +72,17 @@ pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> 
         (trial.spans, trial.buffers, trial.tally) =
             (launch.spans.clone(), launch.buffers.clone(), [launch.tally, Tally::Nothing][run]);
         for range in &watched {
-            let (span, whole) = (&launch.spans[range.span], 0..range.len + 2 * MARGIN);
+            // An empty range would be given no address, so it gets an element that counts as margin.
+            let whole = 0..range.len.max(range.element_size) + 2 * MARGIN;
+            let (span, argument) = (&launch.spans[range.span], range.argument);
             let stand_in = Buffer::<u8>::zeros(engine, whole.end, label)?.named("(checker's copy)");
             tasks.push(host_task(
                 engine,
                 stand_in.discard_write(..),
-                move |bytes| bytes.copy_from_slice(&noise(bytes.len(), run)),
+                move |bytes| bytes.copy_from_slice(&noise(bytes.len(), argument, run)),
                 label,
             )?);
-            if range.mode.reads() {
+            if range.mode.reads() && range.len > 0 {
                 let from = (&launch.buffers[range.span], span.range.clone());
                 tasks.push(copy_task(engine, 0, from, (&stand_in.core, MARGIN..MARGIN + range.len), label));
             }
@@ -100,7 +107,7 @@ pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> 
         }
         for (original, result) in originals.into_iter().zip(stand_ins) {
             if let AnyView::Write(original) = original {
-                original.copy_from_slice(&result[MARGIN..result.len() - MARGIN]);
+                original.copy_from_slice(&result[MARGIN..MARGIN + original.len()]);
             }
         }
         Ok(())
@@ -117,19 +124,19 @@ fn watched_ranges(launch: &Task, repeats: &[usize]) -> Vec<Watched> {
         let (buffer, mode, len) = (&launch.buffers[span], launch.spans[span].mode, launch.spans[span].range.len());
         Watched { span, argument, mode, element_size: buffer.element_size, len, buffer: buffer.to_string() }
     };
-    ranges.filter(|(span, _)| !repeats.contains(span) && !launch.spans[*span].range.is_empty()).map(watch).collect()
+    ranges.filter(|(span, _)| !repeats.contains(span)).map(watch).collect()
 }
 
 impl Watched {
     /// `results` are the stand-in after each run.
     fn inspect(&self, original: &AnyView<'_>, results: &[&[u8]]) -> Result<(), String> {
         let Self { argument, buffer, element_size: size, len, .. } = self;
-        let noises: Vec<_> = (0..results.len()).map(|run| noise(len + 2 * MARGIN, run)).collect();
+        let noises: Vec<_> = (0..results.len()).map(|run| noise(results[run].len(), *argument, run)).collect();
         let changed = |byte: &usize| results.iter().zip(&noises).any(|(result, noise)| result[*byte] != noise[*byte]);
         let index = |byte: usize| (byte as isize - MARGIN as isize).div_euclid(*size as isize);
         let subject = format!("argument {argument} ({buffer})");
 
-        if let Some(byte) = (0..MARGIN).chain(MARGIN + len..len + 2 * MARGIN).find(changed) {
+        if let Some(byte) = (0..MARGIN).chain(MARGIN + len..results[0].len()).find(changed) {
             return Err(format!(
                 "it wrote index {} of {subject}, outside the {} elements that were declared",
                 index(byte),

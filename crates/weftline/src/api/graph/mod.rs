@@ -1,5 +1,7 @@
 //! Recorded commands.
 
+mod dot;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -78,6 +80,26 @@ impl Graph {
         }
         self.alias.take();
         Ok(())
+    }
+
+    /// Draws the graph in Graphviz's DOT language: a box for each command, with its device and the ranges that it now
+    /// uses, and an arrow wherever one must follow another and no other arrows imply it. The transfers that a replay may
+    /// need are not part of the graph.
+    ///
+    /// ```
+    /// # use weftline::*;
+    /// # let runtime = Runtime::new()?;
+    /// # let queue = runtime.default_device().new_queue();
+    /// let (x, y) = (runtime.zeros::<i32>(2)?.named("x"), runtime.zeros::<i32>(2)?.named("y"));
+    /// let graph = queue.record(|queue| {
+    ///     queue.fill(x.discard_write(..), 7)?;
+    ///     queue.copy(x.read(..), y.discard_write(..)).map(drop)
+    /// })?;
+    /// assert!(graph.to_dot().contains("n0 -> n1"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn to_dot(&self) -> String {
+        dot::Drawing { program: &self.program, engine: self.queue.engine() }.to_string()
     }
 }
 
