@@ -68,6 +68,12 @@ impl Error {
         self
     }
 
+    #[cold]
+    pub(crate) fn without_caller(mut self) -> Self {
+        Arc::make_mut(&mut self.0).caller = None;
+        self
+    }
+
     /// Puts what the error is about in front of its message.
     #[cold]
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {

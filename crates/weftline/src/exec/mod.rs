@@ -9,6 +9,7 @@
 //! the threads that are awake, and a thread goes to sleep only after saying so under the lock.
 
 mod exit;
+mod external;
 mod host_memory;
 mod issue;
 mod lanes;
@@ -35,6 +36,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+pub(crate) use self::external::{Completion, external_function};
 use self::issue::Role;
 use self::lanes::DeviceState;
 use self::memory::Pool;
@@ -208,6 +210,7 @@ impl Shared {
     fn apply(self: &Arc<Self>, effects: Effects) {
         effects.threads.iter().for_each(thread::Thread::unpark);
         effects.new_workers.into_iter().for_each(|worker| self.start_worker(worker));
+        self.start_externals(effects.externals);
         effects.wakers.into_iter().for_each(|waker| run_user_code(|| waker.wake()));
         effects.garbage.into_iter().for_each(|job| run_user_code(|| drop(job)));
     }

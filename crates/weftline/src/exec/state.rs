@@ -9,6 +9,7 @@ use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 
+use super::external::{self, is_external};
 use super::lanes::DeviceState;
 use super::memory::Backing;
 use super::observed::Observer;
@@ -49,11 +50,16 @@ pub(super) struct Effects {
     pub wakers: Vec<Waker>,
     pub garbage: Vec<Job>,
     pub new_workers: Vec<usize>,
+    pub externals: Vec<external::Ready>,
 }
 
 impl Effects {
     pub fn is_empty(&self) -> bool {
-        self.threads.is_empty() && self.wakers.is_empty() && self.garbage.is_empty() && self.new_workers.is_empty()
+        self.threads.is_empty()
+            && self.wakers.is_empty()
+            && self.garbage.is_empty()
+            && self.new_workers.is_empty()
+            && self.externals.is_empty()
     }
 }
 
@@ -90,6 +96,8 @@ pub(super) struct State {
     pub stats: Stats,
     pub shutting_down: bool,
     pub observer: Observer,
+    /// The trace's rows that unfinished external operations are on.
+    pub external_rows: slab::Slab<()>,
     finishing: Vec<OpId>,
 }
 
@@ -115,6 +123,7 @@ impl State {
             stats: Stats::default(),
             shutting_down: false,
             observer,
+            external_rows: slab::Slab::new(),
             finishing: Vec::new(),
         }
     }
@@ -202,6 +211,7 @@ impl State {
             self.urgency -= usize::from(std::mem::take(&mut op.held));
             match op.site {
                 Site::Nowhere => self.finishing.push(id),
+                Site::Host if is_external(&op.job) => self.hand_over(id),
                 Site::Host => self.workers.ready.push_back(id),
                 Site::Device(device) => self.devices[usize::from(device)].ready.push_back(id),
             }
