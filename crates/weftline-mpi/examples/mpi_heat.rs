@@ -1,0 +1,148 @@
+//! `heat`, split by rows across ranks. Each step submits its messages and its kernels and waits for neither: the rows
+//! that need no halo are computed while the halos travel, because their declared ranges do not touch them.
+
+#[path = "../../weftline/examples/heat/model.rs"]
+mod model;
+#[path = "../../weftline/examples/support/options.rs"]
+mod options;
+#[path = "../../weftline/examples/support/picture.rs"]
+mod picture;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use model::{AMBIENT, HOTTEST, Plate};
+use weftline::{Buffer, Device, Queue, Runtime};
+use weftline_mpi::mpi::traits::Communicator as _;
+use weftline_mpi::{Communicator, Reduction, mpi};
+
+const USAGE: &str = "\
+Lets heat spread through a square plate whose rows are split across MPI ranks, and draws the result.
+
+Usage: mpirun -n RANKS --bind-to none mpi_heat [OPTIONS]
+
+  --devices A,B          the ranks of a machine take these in turn [default: all of the fastest kind]
+  --size N               cells along each side [default: 512]
+  --steps N              time steps [default: 1000]
+  --no-zero-copy         give devices memory of their own even if they can work in the host's
+  --output FILE          the picture [default: mpi_heat.png]";
+
+const HALO: u16 = 0;
+const RESULT: u16 = 1;
+
+struct Options {
+    devices: Option<String>,
+    size: usize,
+    steps: usize,
+    zero_copy: bool,
+    output: PathBuf,
+}
+
+impl Options {
+    fn parse(mut arguments: pico_args::Arguments) -> options::Result<Self> {
+        let parsed = Self {
+            devices: options::value(&mut arguments, "--devices", str::parse)?,
+            size: options::value(&mut arguments, "--size", str::parse)?.unwrap_or(512),
+            steps: options::value(&mut arguments, "--steps", str::parse)?.unwrap_or(1000),
+            zero_copy: !arguments.contains("--no-zero-copy"),
+            output: options::value(&mut arguments, "--output", str::parse)?.unwrap_or("mpi_heat.png".into()),
+        };
+        options::finish(arguments, 0)?;
+        Ok(parsed)
+    }
+
+    /// The device of the rank that is the `local`th on its machine.
+    fn device(&self, runtime: &Runtime, local: usize) -> weftline::Result<Device> {
+        let best = runtime.default_device();
+        let alike =
+            runtime.devices().iter().filter(|other| (other.backend(), other.name()) == (best.backend(), best.name()));
+        let selectors: Vec<_> = match &self.devices {
+            Some(list) => list.split(',').map(str::trim).collect(),
+            None => alike.map(Device::selector).collect(),
+        };
+        runtime.device(selectors[local % selectors.len()])
+    }
+}
+
+/// One rank's rows, which are 1 to `height` of its buffers. Row 0 and the last are halos, or the plate's surroundings.
+struct Band {
+    plate: Plate,
+    height: usize,
+    /// Step `n` reads `states[n % 2]` and writes the other.
+    states: [Buffer<f32>; 2],
+}
+
+impl Band {
+    fn step(&self, world: &mut Communicator, queue: &Queue, step: usize) -> weftline::Result<()> {
+        let (from, to, height) = (&self.states[step % 2], &self.states[1 - step % 2], self.height);
+        let above = world.rank().checked_sub(1).map(|rank| (rank, 1, 0));
+        let below = (world.rank() + 1 < world.size()).then(|| (world.rank() + 1, height, height + 1));
+        for (neighbour, edge, halo) in above.into_iter().chain(below) {
+            world.send(queue, from.read(self.plate.cells(edge..edge + 1)), neighbour, HALO)?;
+            world.receive(queue, from.discard_write(self.plate.cells(halo..halo + 1)), neighbour, HALO)?;
+        }
+        let (interior, top, bottom) = (2..height, 1..2, height.max(2)..height + 1);
+        for rows in [interior, top, bottom].into_iter().filter(|rows| !rows.is_empty()) {
+            self.plate.advance(queue, from, to, rows)?;
+        }
+        Ok(())
+    }
+}
+
+fn run(arguments: pico_args::Arguments) -> options::Result<()> {
+    let options = Options::parse(arguments)?;
+    let (size, steps, plate) = (options.size, options.steps, Plate::new(options.size)?);
+    let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Multiple).ok_or("MPI is in use")?;
+    let local = universe.world().split_shared(0).rank() as usize;
+    let mut world = Communicator::new(&universe.world())?;
+    let (rank, ranks) = (world.rank(), world.size());
+    if ranks > size {
+        return Err(format!("{size} rows are too few for {ranks} ranks").into());
+    }
+
+    let builder = Runtime::builder().zero_copy(options.zero_copy);
+    let runtime = builder.build()?;
+    let device = options.device(&runtime, local)?;
+    let queue = device.new_queue();
+    let bands: Vec<Range<usize>> = model::split(1..size + 1, ranks).collect();
+    let (first_row, height) = (bands[rank].start, bands[rank].len());
+    println!("rank {rank} on {} ({}): {height} rows", device.selector(), device.name());
+    let initial = plate.initial(first_row - 1..first_row + height + 1);
+    let states =
+        [runtime.buffer_from(&initial)?.named("even steps"), runtime.buffer_from(&initial)?.named("odd steps")];
+    let band = Band { plate, height, states };
+
+    // The first two steps build the kernel and bring both states to the device, so they are not timed.
+    let first = steps.min(2);
+    (0..first).try_for_each(|step| band.step(&mut world, &queue, step))?;
+    queue.wait()?;
+    let start = Instant::now();
+    (first..steps).try_for_each(|step| band.step(&mut world, &queue, step))?;
+    queue.wait()?;
+    let elapsed = start.elapsed();
+
+    let (plate, state, own) = (&band.plate, &band.states[steps % 2], band.plate.cells(1..height + 1));
+    let checksum = runtime.buffer_from(&[plate.checksum(first_row, &state.host_read(own.clone())?)])?;
+    world.all_reduce_in_place(&queue, checksum.read_write(..), Reduction::Sum)?;
+    world.send(&queue, state.read(own), 0, RESULT)?;
+    if rank == 0 {
+        let whole = runtime.zeros::<f32>(size * size)?.named("whole plate");
+        for (rank, rows) in bands.iter().enumerate() {
+            world.receive(&queue, whole.discard_write(plate.cells(rows.start - 1..rows.end - 1)), rank, RESULT)?;
+        }
+        println!("checksum {:016x}", checksum.to_vec()?[0]);
+        if steps > first {
+            println!("time per step: {:.1} µs", elapsed.as_secs_f64() * 1e6 / (steps - first) as f64);
+        }
+        let whole = whole.host_read(..)?;
+        picture::save(&options.output, size, whole.iter().map(|cell| (cell - AMBIENT) / (HOTTEST - AMBIENT)))?;
+        println!("picture {}", options.output.display());
+    }
+    Ok(queue.wait()?)
+}
+
+fn main() -> ExitCode {
+    options::main(USAGE, run)
+}
