@@ -125,10 +125,6 @@ impl Queue {
         self.device.engine()
     }
 
-    pub(super) fn is_recording(&self) -> bool {
-        self.recording.is_some()
-    }
-
     /// Starts a task on this queue's device, if the queue may be used here.
     #[inline]
     pub(super) fn task(&self, label: Label) -> Result<Task> {
