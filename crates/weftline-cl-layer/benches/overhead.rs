@@ -1,6 +1,7 @@
 //! What the layer costs, as ratios to the same work sent through a second copy of the loader, which has no layer.
 //!
 //! The two sides take turns, and each figure is the median of the ratios of neighbouring rounds.
+//! A number on the command line sets the seconds per row; a busy machine needs more.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -13,7 +14,8 @@ use support::*;
 static CORE: LazyLock<Table> = LazyLock::new(|| loader(open(LOADER), Some(layer_path())));
 
 const LAUNCHES: usize = 100;
-const TIME_PER_ROW: Duration = Duration::from_millis(1500);
+static TIME_PER_ROW: LazyLock<Duration> =
+    LazyLock::new(|| Duration::from_secs_f64(std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1.5)));
 const SOURCE: &str = "kernel void add(global uint *a, global uint *b, uint c, uint d) { a[0] += b[0] + c + d; }";
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -32,7 +34,7 @@ fn compare(rig: &Rig, name: &str, baseline: impl Fn(), layered: impl Fn()) {
     time(&baseline);
     time(&layered);
     let (start, mut rounds) = (Instant::now(), Vec::new());
-    while start.elapsed() < TIME_PER_ROW {
+    while start.elapsed() < *TIME_PER_ROW {
         let [a, b, c, d] = [time(&baseline), time(&layered), time(&layered), time(&baseline)];
         rounds.extend([(a, b), (d, c)]);
     }
