@@ -40,6 +40,8 @@ pub(super) struct Facts {
     /// Whether its launches need the care that `widening` describes.
     pub miscounts_launches: bool,
     pub waiting: Waiting,
+    /// Whether a timed lane needs the two queues that `queues` describes.
+    pub profiling_is_dear: bool,
     /// Whether the driver is a checker, which logs each call that it refuses as a fault of the program.
     pub reports_refusals: bool,
     /// Everything that a binary depends on, beside its source and options.

@@ -16,7 +16,14 @@ use crate::backend::{Backend, Description, Driver, HostMemory};
 /// CUDA's devices are family 0.
 static NEXT_FAMILY: AtomicUsize = AtomicUsize::new(1);
 
-pub(super) fn devices(allow_svm: bool) -> Result<Vec<Arc<dyn Driver>>, String> {
+/// Lets one driver take the paths that others need.
+#[derive(Clone, Copy)]
+pub(super) struct Choices {
+    pub allow_svm: bool,
+    pub always_two_queues: bool,
+}
+
+pub(super) fn devices(choices: Choices) -> Result<Vec<Arc<dyn Driver>>, String> {
     let api = Api::get()?;
     // SAFETY: `list` gives room for as many handles as it says.
     let platforms = list(|room, handles, count| unsafe { call!(api.clGetPlatformIDs(room, handles, count)) })
@@ -30,7 +37,7 @@ pub(super) fn devices(allow_svm: bool) -> Result<Vec<Arc<dyn Driver>>, String> {
         });
         let mut found = Vec::new();
         for id in ids.unwrap_or_default() {
-            match describe(api, platform, id, allow_svm && api.has_svm()) {
+            match describe(api, platform, id, choices) {
                 Ok(Ok(device)) => found.push(device),
                 Ok(Err(reason)) => reasons.push(reason),
                 Err(failure) => reasons.push(failure.to_string()),
@@ -61,7 +68,7 @@ fn list(query: impl Fn(u32, *mut Handle, *mut u32) -> Outcome) -> Outcome<Vec<Id
 }
 
 /// The inner error says why a device that answers cannot be used.
-fn describe(api: &Api, platform: Id, id: Id, allow_svm: bool) -> Outcome<Result<(Description, Facts), String>> {
+fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result<(Description, Facts), String>> {
     macro_rules! device {
         ($read:ident, $name:expr) => {
             // SAFETY: the driver gave this device, and the reader gives as much room as it says.
@@ -87,7 +94,11 @@ fn describe(api: &Api, platform: Id, id: Id, allow_svm: bool) -> Outcome<Result<
     let is_cpu = ulong(CL_DEVICE_TYPE)? & CL_DEVICE_TYPE_CPU != 0;
     // Deprecated since 2.0, so a driver may refuse the question.
     let is_integrated = is_cpu || uint(CL_DEVICE_HOST_UNIFIED_MEMORY).is_ok_and(|unified| unified != CL_FALSE);
-    let svm = if allow_svm && version >= (2, 0) { ulong(CL_DEVICE_SVM_CAPABILITIES).unwrap_or(0) } else { 0 };
+    let svm = if choices.allow_svm && api.has_svm() && version >= (2, 0) {
+        ulong(CL_DEVICE_SVM_CAPABILITIES).unwrap_or(0)
+    } else {
+        0
+    };
     let memory = if is_integrated && svm & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0 {
         Memory::FineSvm
     } else if svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0 {
@@ -126,6 +137,7 @@ fn describe(api: &Api, platform: Id, id: Id, allow_svm: bool) -> Outcome<Result<
     // PoCL reworked its sub-buffers in mid-2024, and 7.1 can abort when one is released while its parent is in use.
     let has_fragile_sub_buffers = pocl.is_some_and(|major| major >= 6);
     let facts = Facts {
+        profiling_is_dear: !is_cpu || choices.always_two_queues,
         reports_refusals: is_oclgrind,
         miscounts_launches: is_cpu && pocl.is_some_and(|major| major < 7),
         waiting: match &*platform_name {

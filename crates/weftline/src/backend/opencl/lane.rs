@@ -15,6 +15,7 @@ use super::context::Context;
 use super::device::{Device, Memory};
 use super::kernel::{Kernel, Pointer};
 use super::markers::{Markers, Timing};
+use super::queues::Queues;
 use super::{pitched, svm};
 use crate::backend::{
     Command, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane, Pattern, Pitched, Region, Route,
@@ -25,12 +26,11 @@ use crate::error::{Error, ErrorKind, Result};
 pub(super) struct OpenClLane {
     /// First, so that it is dropped before the queue.
     locals: Vec<Box<dyn Any + Send>>,
-    queue: Arc<Object>,
+    queue: Queues,
     context: Arc<Context>,
     device: Arc<Device>,
     api: &'static Api,
     uses_svm: bool,
-    is_flushed: bool,
 }
 
 // Every unsafe method here has the contract of `Lane::enqueue`. Each `event` is null, or receives the event that ends
@@ -38,9 +38,9 @@ pub(super) struct OpenClLane {
 impl OpenClLane {
     pub fn new(device: Arc<Device>, timed: bool) -> Result<Self> {
         let (api, context) = (device.api, device.session()?.context.clone());
-        let queue = context.new_queue(api, device.facts.id, timed).map_err(|failure| device.error(failure))?;
+        let queue = Queues::new(&device, &context, timed).map_err(|failure| device.error(failure))?;
         let uses_svm = device.facts.memory != Memory::Buffers;
-        Ok(Self { locals: Vec::new(), queue: Arc::new(queue), context, device, api, uses_svm, is_flushed: true })
+        Ok(Self { locals: Vec::new(), queue, context, device, api, uses_svm })
     }
 
     #[inline]
@@ -58,23 +58,35 @@ impl OpenClLane {
                 (&nothing, commands)
             }
         };
-        let queued = (mark == Mark::Timed).then(Instant::now);
+        let timed = mark == Mark::Timed;
+        if timed {
+            self.prepare(true, false)?;
+        }
+        let queued = timed.then(Instant::now);
         let mut first = None;
         // SAFETY: the caller's promise covers each command.
         let last = unsafe {
-            if queued.is_some() {
+            if timed {
                 if !self.is_one_step(earlier.first().unwrap_or(last)) {
-                    first = self.send(&Command::default(), true)?;
+                    first = self.send(&Command::default(), true, timed)?;
                 } else if let Some(command) = earlier.split_off_first() {
-                    first = self.send(command, true)?;
+                    first = self.send(command, true, timed)?;
                 }
             }
             for command in earlier {
-                self.send(command, false)?;
+                self.send(command, false, timed)?;
             }
-            self.send(last, true)?
+            let event = self.send(last, true, timed)?;
+            if timed && self.queue.missed_timing() {
+                self.send(&Command::default(), true, timed).map_err(too_late_to_retry)?
+            } else {
+                event
+            }
         };
         let last = last.ok_or_else(|| Error::new(ErrorKind::Driver, "the driver gave no event for a command"))?;
+        if timed {
+            self.queue.ends_with(&last);
+        }
         Ok(match queued {
             Some(queued) => self.device.markers.timed(Timing { queued, first, last }),
             None => Markers::plain(last),
@@ -91,8 +103,13 @@ impl OpenClLane {
         }
     }
 
-    unsafe fn send(&mut self, command: &Command, wants_event: bool) -> Result<Option<Object>> {
-        self.is_flushed = false;
+    #[inline]
+    fn prepare(&mut self, timed: bool, is_native: bool) -> Result<()> {
+        self.queue.prepare(timed, is_native).map_err(|failure| self.device.error(failure))
+    }
+
+    unsafe fn send(&mut self, command: &Command, wants_event: bool, timed: bool) -> Result<Option<Object>> {
+        self.prepare(timed, matches!(command.work, Work::Native(_)))?;
         let (api, mut event) = (self.api, null_mut());
         // SAFETY: the driver gave this reference.
         let owned = |event: Handle| (!event.is_null()).then(|| unsafe { Object::new(event, api.clReleaseEvent) });
@@ -104,7 +121,7 @@ impl OpenClLane {
             }
             let device = self.device.clone();
             let _order = device.buffer_order.lock();
-            self.checked(buffers::order(api, &self.queue, command))?;
+            self.checked(buffers::order(api, self.queue.current(), command))?;
             let issued = self.issue(command, &mut event);
             if issued.is_err() {
                 // Part of it may have been sent. If this fails too, the first error says more.
@@ -112,7 +129,7 @@ impl OpenClLane {
             }
             let event = owned(event);
             if let Some(event) = &event {
-                buffers::note(api, &self.queue, command, event);
+                buffers::note(api, self.queue.current(), command, event);
             }
             issued.map(|()| event)
         }
@@ -250,7 +267,7 @@ fn too_late_to_retry(error: Error) -> Error {
 impl Lane for OpenClLane {
     fn wait_for(&mut self, marker: Marker) -> Result<()> {
         let (api, event) = (self.api, self.device.markers.event(marker));
-        self.is_flushed = false;
+        self.queue.touch();
         // SAFETY: a marker holds a reference to its event, and the driver takes its own.
         self.checked(unsafe { call!(api.clEnqueueBarrierWithWaitList(self.queue.raw(), 1, &event, null_mut())) })
     }
@@ -260,7 +277,7 @@ impl Lane for OpenClLane {
         unsafe {
             match mark {
                 Some(mark) => self.send_marked(std::slice::from_ref(command), mark).map(Some),
-                None => self.send(command, false).map(|_| None),
+                None => self.send(command, false, false).map(|_| None),
             }
         }
     }
@@ -286,13 +303,7 @@ impl Lane for OpenClLane {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let api = self.api;
-        if !self.is_flushed {
-            // SAFETY: the queue is live.
-            self.checked(unsafe { call!(api.clFlush(self.queue.raw())) })?;
-            self.is_flushed = true;
-        }
-        Ok(())
+        self.queue.flush().map_err(|failure| self.device.error(failure))
     }
 }
 

@@ -15,6 +15,7 @@ mod markers;
 mod parameters;
 mod pitched;
 mod program;
+mod queues;
 mod svm;
 mod widening;
 
@@ -27,5 +28,6 @@ use super::Driver;
 
 /// The devices of this machine, or a sentence that says why there are none.
 pub(crate) fn discover() -> Result<Vec<Arc<dyn Driver>>, String> {
-    discovery::devices(std::env::var_os("WEFTLINE_OPENCL_SVM").is_none_or(|value| value != "0"))
+    let allow_svm = std::env::var_os("WEFTLINE_OPENCL_SVM").is_none_or(|value| value != "0");
+    discovery::devices(discovery::Choices { allow_svm, always_two_queues: false })
 }

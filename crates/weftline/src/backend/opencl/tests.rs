@@ -7,12 +7,16 @@ use super::api::Api;
 use super::discovery;
 use crate::backend::cache::DiskCache;
 use crate::backend::suite::{self, Rig, command, launch, part, suite};
-use crate::backend::{Code, Command, Description, Driver, HostMemory, ParameterKind, Route, Source, Work};
+use crate::backend::{Code, Command, Description, Driver, HostMemory, Mark, ParameterKind, Route, Source, Work};
 use crate::error::ErrorKind;
 
 pub(super) fn devices() -> Vec<Arc<dyn Driver>> {
-    static DEVICES: LazyLock<Vec<Arc<dyn Driver>>> =
-        LazyLock::new(|| [true, false].into_iter().flat_map(|svm| discovery::devices(svm).unwrap()).collect());
+    static DEVICES: LazyLock<Vec<Arc<dyn Driver>>> = LazyLock::new(|| {
+        [true, false]
+            .into_iter()
+            .flat_map(|svm| discovery::devices(discovery::Choices { allow_svm: svm, always_two_queues: svm }).unwrap())
+            .collect()
+    });
     DEVICES.clone()
 }
 
@@ -122,6 +126,37 @@ fn a_kernel_may_be_built_again_and_run_wider_while_its_dropped_self_runs() {
             gate.cast().write_volatile(1u32);
             assert_eq!((second.download::<u32>(wide), first.download::<u32>(narrow)), (vec![1; 2], vec![1]));
             driver.free_host(gate);
+        }
+    }
+}
+
+#[test]
+fn timed_and_plain_commands_stay_in_order_and_native_calls_see_one_queue() {
+    let text = "kernel void turn(global uint* x, uint by) { uint v = *x; for (volatile uint i = 0; i < 2000; i++) {} *x = v * 3 + by; }";
+    for (driver, first_native) in devices().into_iter().flat_map(|driver| [(driver.clone(), 0), (driver, 1)]) {
+        let rig = &mut Rig::new(driver);
+        let (turn, x) = (rig.build("turn", text), rig.upload(&[0u32]));
+        let seen = Arc::new(parking_lot::Mutex::new(std::collections::HashSet::new()));
+        let queues = seen.clone();
+        let native = command(
+            Work::Native(Arc::new(move |lane| {
+                queues.lock().insert(lane.queue().addr());
+                Ok(())
+            })),
+            &[x],
+        );
+        let mut timed = Vec::new();
+        for by in 0..60 {
+            let command = if by % 10 == first_native { native.clone() } else { launch(&turn, &[x], &[by]) };
+            timed.extend(suite::send(&mut *rig.lane, &command, (by % 3 == 0).then_some(Mark::Timed)));
+        }
+        let expected =
+            (0..60).filter(|by| by % 10 != first_native).fold(0u32, |x, by| x.wrapping_mul(3).wrapping_add(by));
+        assert_eq!((rig.download::<u32>(x), seen.lock().len()), (vec![expected], 1));
+        for marker in timed {
+            rig.driver.wait(marker).unwrap();
+            assert!(rig.driver.times(marker).is_some());
+            rig.finish(marker);
         }
     }
 }
