@@ -71,8 +71,8 @@ fn the_trace_shows_that_only_the_edges_wait_for_halos() {
     output_of(mpi_heat(3, size, steps, folder.path()).args(["--devices", "host"]).env("WEFTLINE_TRACE", "run.json"));
     let trace = std::fs::read(folder.path().join("run.rank1.json")).unwrap();
     let events: Vec<Value> = serde_json::from_slice(&trace).unwrap();
-    let named =
-        |name: &'static str| events.iter().filter(move |event| event["name"] == name).map(|event| &event["args"]);
+    let tasks = events.iter().filter(|event| event["cat"] != "wait");
+    let named = |name: &'static str| tasks.clone().filter(move |task| task["name"] == name).map(|task| &task["args"]);
     let follows_a_receive = |kernel: &&Value| {
         let after = kernel["after"].as_array().map_or(&[][..], Vec::as_slice);
         named("receive").any(|receive| after.contains(&receive["id"]))
