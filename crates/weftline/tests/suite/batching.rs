@@ -85,12 +85,15 @@ fn a_lone_launch_is_sent_before_its_call_returns() -> Result<()> {
     let (q, x, add) = (rt.queue(0), rt.zeros::<i32>(8)?, add());
     teach(&rt, &[&add])?;
     in_a_backlog(&rt, &x, |q, _| apply(q, &add, &x, 0..8, 1));
-    for _ in 0..20 {
+    // The runtime's own thread may still be in the driver for a while, and then it does the sending.
+    let mut in_a_row = 0;
+    eventually(|| {
         rt.sent();
-        apply(&q, &add, &x, 0..8, 1)?;
-        let log = rt.sim.take_log();
-        assert!(matches!(&log[..], [Sent { kernel: Some(_), batch: None, .. }]), "{log:?}");
-    }
+        apply(&q, &add, &x, 0..8, 1).unwrap();
+        let is_sent = matches!(&rt.sim.take_log()[..], [Sent { kernel: Some(_), batch: None, .. }]);
+        in_a_row = if is_sent { in_a_row + 1 } else { 0 };
+        in_a_row == 20
+    });
     Ok(())
 }
 

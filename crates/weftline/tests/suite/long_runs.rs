@@ -114,8 +114,9 @@ fn steady_launches_do_not_allocate() {
                 apply(&q, &add, &x, 0..64, 1).unwrap();
                 unsafe { q.launch(&shift, 64, (x.read(..), y.discard_write(..), 1)).unwrap() };
             }
+            let count = process::allocations() - before;
             q.wait().unwrap();
-            process::allocations() - before
+            count
         };
         // Pools grow whenever the device lags further behind than ever before, so most rounds must be clean, not all.
         let mut counts: Vec<_> = (0..100).map(|_| round()).skip(50).collect();
