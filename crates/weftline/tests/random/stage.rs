@@ -18,7 +18,7 @@ pub enum Pressure {
     /// The driver has less memory than it says.
     Refusals,
     /// Submission is slowed after a few tasks or superseded bytes.
-    BackPressure,
+    Throttled,
 }
 
 #[derive(Debug, Clone)]
@@ -62,15 +62,13 @@ impl Stage {
         setting.pressure = match rng.u8(..10) {
             0..3 => Pressure::Budget(setting.bytes(rng.usize(LONGEST_BUFFER / 2..3 * LONGEST_BUFFER))),
             3 if is_simulated && scale >= 16 => Pressure::Refusals,
-            4 => Pressure::BackPressure,
+            4 => Pressure::Throttled,
             _ => Pressure::None,
         };
         let mut builder = Runtime::builder().zero_copy(setting.zero_copy).batching(setting.batching);
         builder = match setting.pressure {
             Pressure::Budget(bytes) => builder.device_memory_limit(bytes),
-            Pressure::BackPressure => {
-                builder.max_unfinished_tasks(rng.usize(1..20)).max_superseded_bytes(rng.u64(..512))
-            }
+            Pressure::Throttled => builder.max_unfinished_tasks(rng.usize(1..20)).max_superseded_bytes(rng.u64(..512)),
             Pressure::None | Pressure::Refusals => builder,
         };
         let simulator = is_simulated.then(|| simulator(&mut rng, &setting));

@@ -12,9 +12,16 @@ use crate::stage::{Setting, Stage};
 
 const HANG_LIMIT: Duration = Duration::from_secs(60);
 
+struct Case {
+    seed: u64,
+    setting: Setting,
+    note: String,
+    program: Arc<[Step]>,
+}
+
 #[derive(Default)]
 struct Running {
-    program: Mutex<Option<(u64, Setting, String, Arc<[Step]>)>>,
+    case: Mutex<Option<Case>>,
     position: AtomicUsize,
     started: AtomicUsize,
 }
@@ -46,7 +53,8 @@ impl<'a> Watch<'a> {
     /// Makes the program of this seed and checks it. `note` goes into the report of a failure.
     pub fn check(&self, stage: &Stage, seed: u64, fault: Option<ErrorKind>, note: String) {
         let program: Arc<[Step]> = crate::generate::generate(seed, &stage.setting).into();
-        *self.running.program.lock().unwrap() = Some((seed, stage.setting.clone(), note, program.clone()));
+        *self.running.case.lock().unwrap() =
+            Some(Case { seed, setting: stage.setting.clone(), note, program: program.clone() });
         self.running.started.fetch_add(1, Ordering::Relaxed);
         crate::check::check(stage, seed, &program, fault, &self.running.position);
     }
@@ -63,7 +71,7 @@ impl Drop for Watch<'_> {
 
 impl Running {
     fn describe(&self) -> String {
-        let Some((seed, setting, note, program)) = &*self.program.lock().unwrap() else { return "set-up".into() };
+        let Some(Case { seed, setting, note, program }) = &*self.case.lock().unwrap() else { return "set-up".into() };
         let position = self.position.load(Ordering::Relaxed);
         let steps = program.iter().take(position + 1).enumerate().map(|(index, step)| format!("{index:4} {step:?}\n"));
         let place = if position < program.len() { "the last step shown" } else { "the checks after its last step" };
