@@ -1,6 +1,6 @@
 //! The programs that judge their own results, in both modes.
 
-use crate::support::{MODES, Program, Run, succeed};
+use crate::support::{MODES, Program, Run, in_crate, succeed};
 
 /// The size of a buffer in `rig.h`.
 const BYTES: usize = 4 << 15;
@@ -61,6 +61,21 @@ fn temporaries_cost_one_upload_one_launch_and_one_download() {
     assert_eq!(one_copy.messages(), [stats(1000, 256_000, 256_000)]);
     assert_eq!(zero_copy.messages(), [stats(1000, 0, 0)]);
     assert_eq!([one_copy.stdout, zero_copy.stdout], ["ok: 0 of 1000 rounds wrong\n"; 2]);
+}
+
+#[test]
+fn temporaries_are_clean_under_valgrind() {
+    for mode in MODES {
+        let program = Program::as_shine_builds("tests/c/temporary.c", mode);
+        // This fills the caches, since compiling under valgrind takes minutes.
+        succeed(&mut program.command());
+        let mut valgrind = program.launcher("valgrind");
+        valgrind.args(["--quiet", "--error-exitcode=9", "--fair-sched=yes", "--leak-check=full"]);
+        // Hash tables that last as long as the process point into their blocks, and so count as possibly lost.
+        valgrind.args(["--show-leak-kinds=definite,indirect", "--errors-for-leak-kinds=definite,indirect"]);
+        valgrind.arg(format!("--suppressions={}", in_crate("tests/c/valgrind.supp").display()));
+        assert_eq!(succeed(valgrind.arg(program.path()).arg("1000")).stdout, "ok: 0 of 1000 rounds wrong\n");
+    }
 }
 
 #[test]
