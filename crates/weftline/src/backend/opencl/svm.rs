@@ -34,10 +34,11 @@ impl Allocations {
 pub(super) fn allocate(device: &Device, context: &Context, bytes: usize) -> Outcome<*mut u8> {
     let grain = if device.facts.memory == Memory::FineSvm { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
     // SAFETY: the context is live, and the driver checks the rest.
-    let memory = unsafe { device.api.clSVMAlloc(context.raw(), CL_MEM_READ_WRITE | grain, bytes, ALIGNMENT as u32) };
-    if memory.is_null() {
-        return Err(Failure { call: "clSVMAlloc", status: CL_MEM_OBJECT_ALLOCATION_FAILURE });
-    }
+    let attempt =
+        |_| unsafe { device.api.clSVMAlloc(context.raw(), CL_MEM_READ_WRITE | grain, bytes, ALIGNMENT as u32) };
+    // NVIDIA's driver now and then refuses even four bytes while other threads are busy.
+    let memory = (0..4).map(attempt).find(|memory| !memory.is_null());
+    let memory = memory.ok_or(Failure { call: "clSVMAlloc", status: CL_MEM_OBJECT_ALLOCATION_FAILURE })?;
     context.svm.live.lock().insert(memory as usize, Entry { bytes, alias: None });
     Ok(memory)
 }
