@@ -57,6 +57,11 @@ pub fn check_for_launch(target: &Target, argument: &Argument) -> Result {
 
 /// The rules of `clSetKernelArg` that drivers are known to skip, as far as the driver describes the parameter.
 pub fn check_object(target: &Target, kernel: Kernel, index: u32, argument: &Argument) -> Result {
+    require!(
+        *argument != Argument::Null(0) || target.facts.version >= (3, 1),
+        CL_INVALID_ARG_SIZE,
+        "the size is 0, which needs OpenCL 3.1"
+    );
     let parameter = (kernel, index);
     let (Some(word), Ok(space)) = (word(argument), parameter.info::<u32>(CL_KERNEL_ARG_ADDRESS_QUALIFIER)) else {
         return Ok(());

@@ -5,8 +5,8 @@
 
 use super::Table;
 use crate::driver::{Owned, Query, Stamps};
-use crate::refusal::Result;
-use crate::sys::{CL_PROFILING_COMMAND_END, Event};
+use crate::refusal::{Result, require};
+use crate::sys::*;
 
 pub static REPLAYS: Table<Event, Replay> = Table::new();
 
@@ -16,11 +16,15 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// The earliest value of a stamp in the replay that `last` ends. It is not available before `last` is complete.
-    pub fn earliest(&self, last: Event, stamp: u32) -> Result<u64> {
-        // Some drivers give an event's early stamps before it is complete, but none its end.
-        Stamps(last).info::<u64>(CL_PROFILING_COMMAND_END)?;
+    /// A time stamp of the replay that `last` ends.
+    pub fn stamp(&self, last: Event, stamp: u32) -> Result<u64> {
+        // Drivers differ on the stamps of an unfinished command: some give the early ones, and some give zeros.
+        let complete = last.info::<i32>(CL_EVENT_COMMAND_EXECUTION_STATUS)? == CL_COMPLETE;
+        require!(complete, CL_PROFILING_INFO_NOT_AVAILABLE, "the replay is not complete");
         let of_last = Stamps(last).info::<u64>(stamp)?;
+        if stamp > CL_PROFILING_COMMAND_START {
+            return Ok(of_last);
+        }
         self.first.iter().try_fold(of_last, |time, event| Ok(time.min(Stamps(event.get()).info(stamp)?)))
     }
 }

@@ -6,13 +6,15 @@ use fastrand::Rng;
 
 use crate::support::*;
 
-/// How often each pair of answers came, with a first example.
+/// How often each pair of answers came, with the first few examples.
 #[derive(Default, Debug)]
-struct Tally(BTreeMap<(i32, i32), (usize, String)>);
+struct Tally(BTreeMap<(i32, i32), (usize, Vec<String>)>);
 
 impl Tally {
     fn add(&mut self, recorded: i32, direct: i32, case: impl FnOnce() -> String) {
-        self.0.entry((recorded, direct)).or_insert_with(|| (0, case())).0 += 1;
+        let (count, examples) = self.0.entry((recorded, direct)).or_default();
+        *count += 1;
+        examples.extend((*count <= 8).then(case));
     }
 
     /// The answers must agree, and each of `expected` must have come often enough to mean something.
@@ -23,7 +25,7 @@ impl Tally {
             self.0.iter().map(|(codes, (count, _))| (codes, count)).collect::<Vec<_>>()
         );
         let differing: Vec<_> = self.0.iter().filter(|((recorded, direct), _)| recorded != direct).collect();
-        assert!(differing.is_empty(), "(recorded, direct): {differing:#?}");
+        assert!(differing.is_empty(), "(recorded, direct): {differing:?}");
         for &code in expected {
             assert!(self.0.get(&(code, code)).is_some_and(|&(count, _)| count >= 10), "too few answers of {code}");
         }
@@ -143,7 +145,8 @@ fn compare_transfers(expected: &[i32], make: impl Fn(&mut Rng, [Handle; 4]) -> C
     let mut tally = Tally::default();
     for seed in 0..1500 {
         let [(recorded, case, missed), (direct, ..)] = sets.map(|objects| make(&mut Rng::with_seed(seed), objects));
-        let (recorded, direct) = (rig.verdict(&recorded), missed.unwrap_or_else(|| direct.enqueue(rig.queue)));
+        let direct = missed.unwrap_or_else(|| direct.enqueue(rig.queue));
+        let recorded = if direct == 0 { rig.verdict(&recorded) } else { rig.recording(&recorded) };
         if (recorded, direct) == (0, 0) && tally.0.keys().all(|(recorded, direct)| recorded == direct) {
             assert_eq!(contents(sets[0]), contents(sets[1]), "{case}");
         }
@@ -160,7 +163,11 @@ fn triple(random: &mut Rng, range: std::ops::Range<usize>) -> [usize; 3] {
 fn copies() {
     compare_transfers(&[0, CL_INVALID_VALUE, CL_MEM_COPY_OVERLAP], |random, objects| {
         let (to, [a, b, size]) = (random.usize(..2), triple(random, 1..180));
-        (copy(objects[0], objects[to], a, b, size), format!("{:?}", (to, a, b, size)), None)
+        (
+            copy(objects[0], objects[to], a, b, size),
+            format!("{:?}", (to, a, b, size)),
+            (to == 0 && a == b && a + size <= 256).then_some(CL_MEM_COPY_OVERLAP),
+        )
     });
 }
 
@@ -169,7 +176,11 @@ fn fills() {
     compare_transfers(&[0, CL_INVALID_VALUE], |random, objects| {
         let pattern = [(); 16].map(|()| random.u8(..));
         let (width, offset, size) = (random.usize(0..=16), random.usize(..50) * 4, random.usize(1..50) * 4);
-        (fill(objects[0], &pattern, width, offset, size), format!("{:?}", (width, offset, size)), None)
+        (
+            fill(objects[0], &pattern, width, offset, size),
+            format!("{:?}", (width, offset, size)),
+            (width > 0 && size % width != 0).then_some(CL_INVALID_VALUE),
+        )
     });
 }
 

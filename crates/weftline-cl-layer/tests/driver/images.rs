@@ -52,6 +52,13 @@ fn every_kind_of_image_has_its_extent() {
             copy_image(image, other, ZERO, ZERO, &extent),
             image_to_buffer(other, output, 0, ZERO, &extent),
         ];
+        for (index, command) in commands.iter().enumerate() {
+            assert_eq!(command.enqueue(rig.queue), 0, "the driver refuses command {index} on {kind:#x}");
+        }
+        ok(fill(output, &[0], 1, 0, pixels.len() * 4).enqueue(rig.queue));
+        for image in [image, other] {
+            ok(fill_image(image, &[0; 4], ZERO, &extent).enqueue(rig.queue));
+        }
         ok(Buffer::of(&rig, &commands).replay());
         assert_eq!(rig.read(output), [&pixels[..pixels.len() - 1], &[0x0909_0909]].concat(), "{kind:#x}");
     }

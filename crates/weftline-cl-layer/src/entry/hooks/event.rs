@@ -33,13 +33,12 @@ unsafe extern "system" fn profiling_info(
     value: *mut c_void,
     size: *mut usize,
 ) -> i32 {
-    let of_beginning =
-        matches!(name, CL_PROFILING_COMMAND_QUEUED | CL_PROFILING_COMMAND_SUBMIT | CL_PROFILING_COMMAND_START);
+    let is_stamp = (CL_PROFILING_COMMAND_QUEUED..=CL_PROFILING_COMMAND_COMPLETE).contains(&name);
     // SAFETY: these are the parameters of a query.
     unsafe {
-        match REPLAYS.get(event).filter(|_| of_beginning) {
+        match REPLAYS.get(event).filter(|_| is_stamp) {
             Some(replay) => {
-                call("clGetEventProfilingInfo", || Answer::new(room, value, size).one(replay.earliest(event, name)?))
+                call("clGetEventProfilingInfo", || Answer::new(room, value, size).one(replay.stamp(event, name)?))
             }
             None => Stamps(event).raw(name, room, value, size),
         }
