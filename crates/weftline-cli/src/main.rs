@@ -2,6 +2,7 @@
 
 mod bench;
 mod devices;
+mod explain;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -16,6 +17,8 @@ enum Command {
     Devices,
     /// Time weftline beside hand-written driver code that does the same work
     Bench(bench::Options),
+    /// Say where the time of a traced run went, why the host waited, and what was wasted
+    Explain(explain::Options),
 }
 
 fn main() -> ExitCode {
@@ -23,6 +26,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Devices => devices::run(out),
         Command::Bench(options) => bench::run(&options, out),
+        Command::Explain(options) => explain::run(&options, out),
     };
     match result.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,
