@@ -14,8 +14,13 @@ fn processor_time() -> Duration {
     Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime)).unwrap_or_default()
 }
 
+fn peak_memory() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").expect("Linux has this file");
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim().into()
+}
+
 /// Microseconds a task: on the clock, and of processor time.
-fn chain(builder: RuntimeBuilder) -> Result<[f64; 2]> {
+fn chain(builder: RuntimeBuilder, tasks: u32) -> Result<[f64; 2]> {
     let runtime = builder.build()?;
     let (queue, x) = (runtime.default_device().new_queue(), runtime.zeros::<u32>(1)?.named("x"));
     let add = Kernel::<Writes<u32>>::new("add")
@@ -24,21 +29,26 @@ fn chain(builder: RuntimeBuilder) -> Result<[f64; 2]> {
         .host(|_, x| x[0] += 1);
     // SAFETY: the one work-item touches the one element.
     let launch = |count: u32| (0..count).try_for_each(|_| unsafe { queue.launch(&add, 1, x.read_write(..)) }.map(drop));
-    launch(TASKS / 10)?;
+    launch(tasks / 10)?;
     runtime.wait()?;
 
     let (start, used, trace) = (Instant::now(), processor_time(), runtime.trace_path().map(ToOwned::to_owned));
-    launch(TASKS)?;
+    launch(tasks)?;
     drop((queue, runtime));
     let times = [start.elapsed(), processor_time() - used];
-    assert_eq!(x.to_vec()?, [TASKS + TASKS / 10]);
+    assert_eq!(x.to_vec()?, [tasks + tasks / 10]);
     trace.into_iter().for_each(|trace| std::fs::remove_file(trace).expect("the trace was written"));
-    Ok(times.map(|time| time.as_secs_f64() * 1e6 / f64::from(TASKS)))
+    Ok(times.map(|time| time.as_secs_f64() * 1e6 / f64::from(tasks)))
 }
 
 fn main() -> Result<()> {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let (plain, file) = (Runtime::builder(), folder.path().join("trace.json"));
+    for tasks in [TASKS, 4 * TASKS, 16 * TASKS] {
+        chain(plain.clone().default_device("host").max_unfinished_tasks(1024).trace(&file), tasks)?;
+        println!("peak memory after tracing {tasks} tasks on the host: {}", peak_memory());
+    }
+
     let ways = [
         ("plain", plain.clone()),
         ("traced", plain.clone().trace(&file)),
@@ -49,7 +59,7 @@ fn main() -> Result<()> {
     let mut samples = vec![Vec::new(); ways.len()];
     for _ in 0..ROUNDS {
         for ((_, builder), samples) in ways.iter().zip(&mut samples) {
-            samples.push(chain(builder.clone())?);
+            samples.push(chain(builder.clone(), TASKS)?);
         }
     }
 

@@ -11,7 +11,9 @@ pub fn of_share(trace: &Trace, steps: &[Step], share: &Share) -> String {
             let op = &trace.ops[op];
             match share.count {
                 1 => format!("{} on {}", trace.describe(op), trace.device_of(op)),
-                count if op.is_implicit => return format!("{count} times `{}` for {}", op.call.name, op.call.place),
+                count if op.is_implicit => {
+                    return format!("{count} of the runtime's `{}`s for {}", op.call.name, op.call.place);
+                }
                 count => return format!("{count} runs of {} on {}", op.call, trace.device_of(op)),
             }
         }
@@ -60,6 +62,10 @@ pub fn of_wait(trace: &Trace, index: usize) -> (String, Option<String>) {
     let accessed = wait.access.and_then(|access| trace.ops[access].uses.first());
     let opening = format!("{} waited {}", subject(trace, wait), Time(length(&times)));
     let Some(last) = wait.last else { return (format!("{opening} {}", purpose(wait, 1)), None) };
+
+    if trace.ops[last].times.end <= wait.times.start {
+        return (format!("{opening}, though the work had ended"), None);
+    }
 
     let steps = path::of_wait(trace, index, times.clone());
     let named = awaited(trace, last, wait.times.start);

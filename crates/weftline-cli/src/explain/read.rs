@@ -73,7 +73,7 @@ struct Reader {
     trace: Trace,
     loose: Loose,
     has_header: bool,
-    /// Why the file is refused, where that is not damage.
+    /// Why the file is refused, where the parser is not the one to say.
     refusal: Option<String>,
     names: HashMap<String, Name>,
     places: HashMap<(Name, u32), Name>,
@@ -109,8 +109,14 @@ impl<'de> Visitor<'de> for &mut Reader {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut events: A) -> Result<(), A::Error> {
-        while let Some(event) = events.next_element()? {
-            self.take(event).map_err(A::Error::custom)?;
+        for number in 1.. {
+            let Some(event) = events.next_element()? else { break };
+            self.take(event).map_err(|error| {
+                // The parser's position is past the event by now.
+                let damage = format!("it is damaged: event {number}: {}", printable(&error.to_string(), LONGEST_TEXT));
+                self.refusal = self.refusal.take().or(self.has_header.then_some(damage));
+                A::Error::custom(error)
+            })?;
         }
         Ok(())
     }

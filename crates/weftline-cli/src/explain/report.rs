@@ -1,10 +1,10 @@
 //! The printed report.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{Result, Write};
 
-use super::model::{Fate, Nanos, Trace, length};
+use super::model::{Fate, Nanos, Reason, Trace, Wait, length};
 use super::path::{self, Step};
 use super::text::{Bytes, Time, count, moment, percent};
 use super::{cause, usage, waste};
@@ -85,7 +85,10 @@ fn devices(trace: &Trace, out: &mut impl Write) -> Result<()> {
 /// The waits of one call count together, and the longest of them is explained.
 fn waits(trace: &Trace, top: usize, out: &mut impl Write) -> Result<()> {
     let mut calls = HashMap::<_, Vec<(Nanos, usize)>>::new();
-    for (index, wait) in trace.waits.iter().enumerate() {
+    // The runtime's own threads call drivers too, but the program does not wait with them.
+    let submitters: HashSet<_> = trace.ops.iter().map(|op| op.thread).collect();
+    let is_programs = |wait: &Wait| wait.reason != Reason::Driver || submitters.contains(&wait.thread);
+    for (index, wait) in trace.waits.iter().enumerate().filter(|(_, wait)| is_programs(wait)) {
         if let Some(times) = trace.clip(&wait.times) {
             calls.entry((&wait.call, wait.reason)).or_default().push((length(&times), index));
         }

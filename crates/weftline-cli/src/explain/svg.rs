@@ -6,7 +6,7 @@ use std::ops::Range;
 use html_escape::encode_text;
 
 use super::cause;
-use super::model::{Fate, Kind, Nanos, Op, Trace, Track, length};
+use super::model::{Fate, Kind, Nanos, Op, Reason, Trace, Track, length};
 use super::path::{self, Step};
 use super::text::{Time, moment};
 
@@ -158,11 +158,23 @@ impl Picture<'_> {
             Subject::Op(index) => {
                 let op = &trace.ops[index];
                 let moved = op.written().filter(|_| op.is_implicit || op.kind.is_transfer());
-                (moved.map_or(&op.call.name, |used| &trace.buffers[&used.buffer]), trace.describe(op), &op.times)
+                (
+                    moved.map_or(&op.call.name, |used| &trace.buffers[&used.buffer]).to_string(),
+                    trace.describe(op),
+                    &op.times,
+                )
             }
             Subject::Wait(index) => {
                 let wait = &trace.waits[index];
-                (&wait.call.name, cause::subject(trace, wait), &wait.times)
+                let label = match (wait.reason, wait.access.and_then(|access| trace.ops[access].uses.first())) {
+                    (Reason::Build, _) => format!("compiling {}", wait.call.name),
+                    (Reason::Allocation, _) => "allocating".into(),
+                    (Reason::Driver, _) => "in the driver".into(),
+                    (Reason::BackPressure, _) => "back-pressure".into(),
+                    (_, Some(used)) => format!("for {}", trace.buffers[&used.buffer]),
+                    (_, None) => wait.call.name.to_string(),
+                };
+                (label, cause::subject(trace, wait), &wait.times)
             }
         };
         let tip = match bar.count {
@@ -179,7 +191,7 @@ impl Picture<'_> {
         if bar.is_critical {
             self.underline(x.start, y + BAR, width);
         }
-        let label = if bar.count > 1 { format!("{label} and {} more", bar.count - 1) } else { label.to_string() };
+        let label = if bar.count > 1 { format!("{label} and {} more", bar.count - 1) } else { label };
         self.text(x.start + width / 2.0, y + 14.0, "text-anchor=\"middle\"", &label, width - 4.0);
     }
 

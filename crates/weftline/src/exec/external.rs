@@ -18,9 +18,7 @@ use super::{Shared, run_user_code};
 use crate::backend::{Command, Function, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::OpId;
-
-/// In a trace, each unfinished one has a row of the host to itself. They are numbered from here, beyond any worker's.
-const FIRST_ROW: usize = 50_000;
+use crate::trace::HostRow;
 
 /// Takes over an operation that has become ready. The lock is never contended.
 struct Start(parking_lot::Mutex<Option<StartCode>>);
@@ -129,7 +127,7 @@ impl Drop for Completion {
         let mut state = self.shared.lock();
         if let Some((row, start)) = self.ready.observed {
             state.external_rows.remove(row);
-            state.observe_host_run(self.ready.op, FIRST_ROW + row, start..Instant::now());
+            state.observe_host_run(self.ready.op, HostRow::External(row as u32), start..Instant::now());
         }
         result.unwrap_or_else(|error| state.fail(self.ready.op, error));
         state.finish(self.ready.op);

@@ -12,9 +12,9 @@ use super::state::State;
 use super::{Executor, Scope, Session, Shared, Ticket, sync};
 use crate::backend::{Route, Work};
 use crate::ids::OpId;
-use crate::trace::{Added, Fate, Kind, Lane, Reason, Record, Tracer, Use, Wait};
+use crate::trace::{Added, Fate, HostRow, Kind, Lane, Reason, Record, Tracer, Use, Wait};
 
-/// An allocation or a call of the driver is a wait only if it takes this long. Most are far quicker.
+/// An allocation, a build or a call of the driver is a wait only if it takes this long. Most are far quicker.
 const STALL: Duration = Duration::from_micros(100);
 
 #[derive(Clone, Default)]
@@ -121,11 +121,11 @@ impl State {
     }
 
     #[inline(never)]
-    pub(super) fn observe_host_run(&self, id: OpId, worker: usize, times: Range<Instant>) {
+    pub(super) fn observe_host_run(&self, id: OpId, row: HostRow, times: Range<Instant>) {
         let op = &self.ops[id];
         if let Some(tracer) = &self.observer.tracer {
             let times = tracer.nanos(times.start)..tracer.nanos(times.end);
-            tracer.record([Record::RanOnHost { id: op.sequence, worker: worker as u32, times }]);
+            tracer.record([Record::RanOnHost { id: op.sequence, row, times }]);
         }
         if self.observer.profiles {
             op.outcome.set_times(Some(times));
@@ -201,7 +201,9 @@ impl Drop for Waiting {
         let Self(tracer, wait) = self;
         wait.times.end = tracer.now();
         let is_brief = Duration::from_nanos(wait.times.end.saturating_sub(wait.times.start)) < STALL;
-        if !(is_brief && matches!(wait.reason, Reason::Allocation { .. } | Reason::Driver { .. })) {
+        if !(is_brief
+            && matches!(wait.reason, Reason::Allocation { .. } | Reason::Build { .. } | Reason::Driver { .. }))
+        {
             tracer.record([Record::Waited(Box::new(Wait { thread: tracer.thread(), ..wait.clone() }))]);
         }
     }

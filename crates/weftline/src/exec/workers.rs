@@ -17,6 +17,7 @@ use super::{Shared, run_user_code};
 use crate::backend::host;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::OpId;
+use crate::trace::HostRow;
 
 /// A launch that takes no longer than this is not worth waking a thread for.
 const SHORT: Duration = Duration::from_micros(5);
@@ -196,7 +197,7 @@ impl Shared {
 
                 state = self.lock();
                 if let Some(times) = times.filter(|_| self.observer.is_on()) {
-                    state.observe_host_run(op, index, times);
+                    state.observe_host_run(op, HostRow::Worker(index as u32), times);
                 }
                 let workers = &mut state.workers;
                 workers.searching += 1;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::record::{Added, Fate, Kind, Lane, Nanos, Reason, Wait};
+use super::record::{Added, Fate, HostRow, Kind, Lane, Nanos, Reason, Wait};
 use super::timeline::Operation;
 use crate::error::Caller;
 
@@ -18,7 +18,7 @@ pub(super) enum Track {
     Thread(u32),
     /// Futures wait side by side, so they get as many rows as that takes.
     Futures(u32),
-    Worker(u32),
+    Host(HostRow),
     /// For what does no work.
     #[default]
     Order,
@@ -38,7 +38,8 @@ impl Track {
                 };
                 (of_device(device), of_device(device) * 100 + row)
             }
-            Self::Worker(index) => (of_device(0), 100_000 + index),
+            Self::Host(HostRow::Worker(index)) => (of_device(0), 100_000 + index),
+            Self::Host(HostRow::External(index)) => (of_device(0), 300_000 + index),
             Self::Order => (PROGRAM, 199_999),
             Self::Futures(index) => (PROGRAM, 200_000 + index),
             Self::Thread(index) => (PROGRAM, 1_000_000 + index),
@@ -50,7 +51,8 @@ impl Track {
             Self::Lane(_, Lane::Upload) => "uploads".into(),
             Self::Lane(_, Lane::Download) => "downloads".into(),
             Self::Lane(_, Lane::Compute(index)) => format!("compute {index}"),
-            Self::Worker(index) => format!("worker {index}"),
+            Self::Host(HostRow::Worker(index)) => format!("worker {index}"),
+            Self::Host(HostRow::External(index)) => format!("external {index}"),
             Self::Order => "barriers and joins".into(),
             Self::Futures(index) => format!("futures {index}"),
             Self::Thread(index) => format!("thread {index}"),
@@ -220,6 +222,7 @@ fn category(kind: Kind) -> &'static str {
     match kind {
         Kind::Kernel => "kernel",
         Kind::HostTask => "host_task",
+        Kind::External => "external",
         Kind::Native => "native",
         Kind::Replay => "replay",
         Kind::Fill => "fill",

@@ -45,7 +45,7 @@ pub(crate) enum Record {
     },
     RanOnHost {
         id: u64,
-        worker: u32,
+        row: HostRow,
         times: Range<Nanos>,
     },
     /// The executor has noticed its end.
@@ -89,6 +89,7 @@ pub(crate) struct Added {
 pub(crate) enum Kind {
     Kernel,
     HostTask,
+    External,
     Native,
     Replay,
     Fill,
@@ -117,6 +118,13 @@ pub(crate) enum Lane {
     Compute(u8),
     Upload,
     Download,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum HostRow {
+    Worker(u32),
+    /// Each unfinished external task has one to itself, and no thread.
+    External(u32),
 }
 
 #[derive(Debug, Clone)]

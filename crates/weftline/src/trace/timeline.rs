@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::buffers::{Buffers, Identity};
 use super::json::{Text, Track};
-use super::record::{Added, Fate, Kind, Lane, Nanos, Reason, Record, Use, Wait};
+use super::record::{Added, Fate, HostRow, Kind, Lane, Nanos, Reason, Record, Use, Wait};
 
 /// An arrow is drawn only from one of about this many latest operations. `after` lists the others too.
 const RECENT: usize = 1 << 16;
@@ -96,9 +96,12 @@ impl Timeline {
                 this.open[key].sent = Some((lane, at));
                 this.row(Track::Lane(this.open[key].added.device, lane)).sent.push_back(key);
             }),
-            Record::RanOnHost { id, worker, times } => {
-                self.with(id, |this, key| this.open[key].ran = Some((Track::Worker(worker), times)));
-            }
+            Record::RanOnHost { id, row, times } => self.with(id, |this, key| {
+                this.open[key].ran = Some((Track::Host(row), times));
+                if let HostRow::External(_) = row {
+                    this.open[key].added.kind = Kind::External;
+                }
+            }),
             Record::Done { id, at, fate } => self.with(id, |this, key| this.done(key, at, fate)),
             Record::Ran { id, count, times } => self.with(id, |this, key| this.ran(key, count, times)),
             Record::Waited(wait) => self.waited(*wait),
