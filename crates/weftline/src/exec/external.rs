@@ -61,8 +61,8 @@ impl State {
 }
 
 thread_local! {
-    /// Set while this thread is starting operations: those that are still to be started.
-    static STARTING: RefCell<Option<VecDeque<Completion>>> = const { RefCell::new(None) };
+    /// Whether this thread is starting operations, and those that it has yet to start.
+    static STARTING: RefCell<(bool, VecDeque<Completion>)> = const { RefCell::new((false, VecDeque::new())) };
 }
 
 impl Shared {
@@ -72,21 +72,20 @@ impl Shared {
         if ready.is_empty() {
             return;
         }
-        let is_outermost = STARTING.with(|starting| {
-            let mut starting = starting.borrow_mut();
-            let is_outermost = starting.is_none();
-            starting.get_or_insert_default().extend(ready.into_iter().map(|ready| Completion::new(self, ready)));
-            is_outermost
+        let is_nested = STARTING.with(|starting| {
+            let (is_starting, list) = &mut *starting.borrow_mut();
+            list.extend(ready.into_iter().map(|ready| Completion::new(self, ready)));
+            std::mem::replace(is_starting, true)
         });
-        if !is_outermost {
+        if is_nested {
             return;
         }
-        while let Some(completion) = STARTING.with(|starting| starting.borrow_mut().as_mut()?.pop_front()) {
+        while let Some(completion) = STARTING.with(|starting| starting.borrow_mut().1.pop_front()) {
             let start = start_of(&completion.ready.job).and_then(|start| start.0.lock().take());
             let start = start.expect("an external operation is submitted once, and becomes ready once");
             inside_task(|| run_user_code(|| start(completion)));
         }
-        STARTING.with(RefCell::take);
+        STARTING.with(|starting| starting.borrow_mut().0 = false);
     }
 }
 
