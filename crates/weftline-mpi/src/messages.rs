@@ -1,12 +1,15 @@
 //! Messages between two ranks.
 //!
 //! MPI matches messages in the order in which they are posted, but tasks become ready in any order. So the matching is
-//! done here: each message follows an envelope that gives its key, and waits, probed but not received, until the receive
-//! with that key is ready. A receive therefore has no MPI request before its data is there, and its length is checked
-//! before a byte moves. An envelope may carry a failure instead.
+//! done here: each message waits, probed but not received, until the receive with its key is ready. A receive therefore
+//! has no MPI request before its data is there, and its length is checked before a byte moves.
+//!
+//! A message that directly follows the last one with its tag goes bare, since the receiver can work out its key. Any other
+//! follows an envelope that gives the key. An envelope may carry a failure instead.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
@@ -26,6 +29,8 @@ const FAILURE: c_int = 2;
 const PULLING: c_int = 3;
 /// The rank is closed, and has announced its last message to this one.
 const GOODBYE: c_int = 4;
+/// Bare messages, by their own tags, as far as every MPI library has room for them.
+const BARE: RangeInclusive<c_int> = 5..=32_767;
 
 /// A longer message may need the sender's attention for longer than it spins anyway.
 const LONG_BYTES: usize = 256 << 10;
@@ -60,6 +65,9 @@ enum Transfer {
 #[derive(Clone, Default)]
 struct Peer {
     announced: Option<Key>,
+    /// By tag, the number after that of the last message to it, and from it.
+    next_to: FxHashMap<u16, u64>,
+    next_from: FxHashMap<u16, u64>,
     has_left: bool,
     was_told_goodbye: bool,
 }
@@ -71,7 +79,9 @@ pub(crate) struct Messages {
     /// The probed arrivals, oldest first, among keys that are no longer that.
     probed: VecDeque<Key>,
     aside_bytes: usize,
-    transfers: Requests<Transfer>,
+    /// Apart, so that many sends which wait do not slow the receives.
+    incoming: Requests<Transfer>,
+    outgoing: Requests<Transfer>,
     peers: Vec<Peer>,
     ended: Vec<Transfer>,
     scratch: Vec<u8>,
@@ -79,13 +89,14 @@ pub(crate) struct Messages {
 
 impl Messages {
     pub fn new(ranks: usize) -> Self {
-        let (receives, arrivals, probed, transfers, ended, scratch) = Default::default();
+        let (receives, arrivals, probed, incoming, outgoing, ended, scratch) = Default::default();
         Self {
             receives,
             arrivals,
             probed,
             aside_bytes: 0,
-            transfers,
+            incoming,
+            outgoing,
             peers: vec![Peer::default(); ranks],
             ended,
             scratch,
@@ -96,10 +107,15 @@ impl Messages {
     pub fn send(&mut self, wire: &Wire, causes: &Causes, key: Key, task: Task, data: Result<Bytes>) {
         match data {
             Ok(data) => {
-                self.post_envelope(wire, ANNOUNCE, key, &[]);
+                let expected = self.peers[key.peer].next_to.insert(key.tag, key.number + 1).unwrap_or(0);
+                let mut kind = BARE.start() + c_int::from(key.tag);
+                if key.number != expected || !BARE.contains(&kind) {
+                    self.post_envelope(wire, ANNOUNCE, key, &[]);
+                    kind = DATA;
+                }
                 // SAFETY: the task is kept with the request.
-                let request = unsafe { wire.send(data, key.peer, DATA) };
-                self.transfers.push(request, Transfer::Send { key, task, is_pulled: false });
+                let request = unsafe { wire.send(data, key.peer, kind) };
+                self.outgoing.push(request, Transfer::Send { key, task, is_pulled: false });
             }
             Err(poison) => {
                 self.post_envelope(wire, FAILURE, key, &causes.encode(&poison));
@@ -123,14 +139,13 @@ impl Messages {
 
     /// Says whether anything happened.
     pub fn poll(&mut self, wire: &Wire, causes: &mut Causes) -> bool {
-        let mut any = false;
-        // An envelope's data is right behind it. No more than that, so that a flood does not starve the rest.
-        for _ in 0..2 {
-            let Some(message) = wire.probe() else { break };
+        let mut any = self.incoming.test(|transfer| self.ended.push(transfer));
+        if !any && let Some(message) = wire.probe() {
             self.accept(wire, causes, message);
+            self.incoming.test(|transfer| self.ended.push(transfer));
             any = true;
         }
-        any |= self.transfers.test(|transfer| self.ended.push(transfer));
+        any |= self.outgoing.test(|transfer| self.ended.push(transfer));
         while let Some(transfer) = self.ended.pop() {
             match transfer {
                 Transfer::Send { task, .. } | Transfer::Receive(task) => task.succeed(),
@@ -143,8 +158,13 @@ impl Messages {
 
     fn accept(&mut self, wire: &Wire, causes: &mut Causes, message: Probed) {
         let (peer, kind) = (message.from, message.tag);
-        if kind == DATA {
-            let key = self.peers[peer].announced.take().expect("data follows its envelope");
+        if kind == DATA || BARE.contains(&kind) {
+            let sender = &mut self.peers[peer];
+            let key = sender.announced.take().unwrap_or_else(|| {
+                let tag = (kind - BARE.start()) as u16;
+                Key { peer, tag, number: sender.next_from.get(&tag).copied().unwrap_or(0) }
+            });
+            sender.next_from.insert(key.tag, key.number + 1);
             return self.arrive(wire, key, Arrival::Probed(message));
         }
         message.receive_now(&mut self.scratch);
@@ -155,7 +175,7 @@ impl Messages {
             ANNOUNCE => self.peers[peer].announced = Some(key),
             FAILURE => self.arrive(wire, key, Arrival::Failed(causes.decode(cause))),
             PULLING => {
-                for transfer in self.transfers.owners() {
+                for transfer in self.outgoing.owners() {
                     if let Transfer::Send { key: sent, is_pulled, .. } = transfer {
                         *is_pulled |= *sent == key;
                     }
@@ -191,7 +211,7 @@ impl Messages {
             Arrival::Probed(message) if message.len == room.len => {
                 self.note_pull(wire, key, message.len);
                 // SAFETY: the task is kept with the request.
-                self.transfers.push(unsafe { message.receive(room) }, Transfer::Receive(task));
+                self.incoming.push(unsafe { message.receive(room) }, Transfer::Receive(task));
             }
             Arrival::Probed(message) => {
                 task.fail(wrong_length(key, message.len, room.len));
@@ -250,7 +270,7 @@ impl Messages {
         let mut bytes = vec![0; message.len];
         // SAFETY: the bytes are kept with the request.
         let request = unsafe { message.receive(Bytes::of_mut(&mut bytes)) };
-        self.transfers.push(request, purpose(bytes));
+        self.incoming.push(request, purpose(bytes));
     }
 
     /// A message may move only while both ranks poll, and a sender cannot tell from MPI when that time has come. Nothing
@@ -265,20 +285,18 @@ impl Messages {
         let bytes = [bytemuck::bytes_of(&Envelope { tag: key.tag.into(), number: key.number }), cause].concat();
         // SAFETY: the bytes are kept with the request.
         let request = unsafe { wire.send(Bytes::of(&bytes), key.peer, kind) };
-        self.transfers.push(request, Transfer::Envelope { _bytes: bytes });
+        self.outgoing.push(request, Transfer::Envelope { _bytes: bytes });
     }
 
     /// Whether data is known to be on its way, as against waiting for another rank's program.
     pub fn is_moving_data(&mut self) -> bool {
-        self.transfers.owners().iter().any(|transfer| match transfer {
-            Transfer::Envelope { .. } => false,
-            Transfer::Send { key, is_pulled, .. } => *is_pulled || self.peers[key.peer].has_left,
-            _ => true,
-        })
+        // A rank that has said goodbye no longer tells when it pulls.
+        let moves = |transfer: &Transfer| matches!(transfer, Transfer::Send { key, is_pulled, .. } if *is_pulled || self.peers[key.peer].has_left);
+        !self.incoming.is_empty() || self.outgoing.owners().iter().any(moves)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.transfers.is_empty() && self.receives.is_empty()
+        self.incoming.is_empty() && self.outgoing.is_empty() && self.receives.is_empty()
     }
 
     pub fn is_over(&self) -> bool {

@@ -16,6 +16,8 @@ use crate::wire::{self, Wire};
 
 /// How long it polls without pause after something has happened.
 const SPIN: Duration = Duration::from_micros(200);
+/// For so much of that it keeps its core, if there are more than two. Offering it to others delays a short message.
+const KEEP_CORE: Duration = Duration::from_micros(30);
 /// After that it naps for a sixteenth of the time that it has waited, up to this.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// When nothing has happened for this long, messages whose receives are not ready are set aside.
@@ -45,7 +47,7 @@ impl Progress {
     }
 
     fn work(&mut self) {
-        let mut quiet_since = None;
+        let (mut quiet_since, has_core) = (None, thread::available_parallelism().is_ok_and(|cores| cores.get() > 2));
         while !(self.last.as_ref().is_some_and(|last| last.all == 0) && self.is_over()) {
             if self.poll() {
                 quiet_since = None;
@@ -55,7 +57,9 @@ impl Progress {
             if quiet >= STALL {
                 self.messages.set_aside(&self.wire);
             }
-            if quiet < SPIN || self.messages.is_moving_data() || self.collectives.is_moving_data() {
+            if quiet < KEEP_CORE && has_core {
+                std::hint::spin_loop();
+            } else if quiet < SPIN || self.messages.is_moving_data() || self.collectives.is_moving_data() {
                 thread::yield_now();
             } else if self.messages.is_idle() && self.collectives.is_idle() && self.inbox.lets_reader_sleep() {
                 thread::park();

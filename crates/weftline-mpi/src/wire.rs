@@ -6,6 +6,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
 
 use mpi::ffi;
 use weftline::{Error, ErrorKind, Result};
@@ -14,6 +15,10 @@ use crate::reduction::{Number, Reduction};
 
 /// MPI counts in C's `int`.
 pub(crate) const MAX_BYTES: usize = c_int::MAX as usize;
+
+/// Of more requests than this, a test looks at so many in turn, unless it has not looked at all of them for `SWEEP`.
+const WINDOW: usize = 16;
+const SWEEP: Duration = Duration::from_micros(200);
 
 /// Memory that MPI may be given, of at most `MAX_BYTES`. It says nothing of who keeps it alive.
 #[derive(Debug, Clone, Copy)]
@@ -203,11 +208,14 @@ pub(crate) struct Requests<T> {
     requests: Vec<Request>,
     owners: Vec<T>,
     indices: Vec<c_int>,
+    /// Where the next test starts.
+    next: usize,
+    last_sweep: Instant,
 }
 
 impl<T> Default for Requests<T> {
     fn default() -> Self {
-        Self { requests: Vec::new(), owners: Vec::new(), indices: Vec::new() }
+        Self { requests: Vec::new(), owners: Vec::new(), indices: Vec::new(), next: 0, last_sweep: Instant::now() }
     }
 }
 
@@ -225,21 +233,27 @@ impl<T> Requests<T> {
         self.requests.is_empty()
     }
 
-    /// Gives the owner of each request that has ended to `ended`, and says whether there was any.
+    /// Gives the owner of each request that it finds to have ended to `ended`, and says whether there was any.
     pub fn test(&mut self, mut ended: impl FnMut(T)) -> bool {
         if self.is_empty() {
             return false;
         }
-        let (len, mut count) = (self.requests.len(), 0);
+        let (mut start, mut len, mut count) = (0, self.requests.len(), 0);
+        if len > WINDOW && self.last_sweep.elapsed() < SWEEP {
+            start = if self.next < len { self.next } else { 0 };
+            (len, self.next) = (WINDOW.min(len - start), start + WINDOW);
+        } else if len > WINDOW {
+            self.last_sweep = Instant::now();
+        }
         self.indices.resize(len, 0);
         // SAFETY: both arrays have `len` entries, and every request is active, so that `count` is never undefined.
         unsafe {
-            let (requests, indices) = (self.requests.as_mut_ptr().cast(), self.indices.as_mut_ptr());
+            let (requests, indices) = (self.requests[start..].as_mut_ptr().cast(), self.indices.as_mut_ptr());
             ffi::MPI_Testsome(len as c_int, requests, &mut count, indices, ffi::RSMPI_STATUSES_IGNORE)
         };
         let indices = &mut self.indices[..count as usize];
         indices.sort_unstable();
-        for index in indices.iter().rev().map(|index| *index as usize) {
+        for index in indices.iter().rev().map(|index| start + *index as usize) {
             let _ended = self.requests.swap_remove(index);
             ended(self.owners.swap_remove(index));
         }

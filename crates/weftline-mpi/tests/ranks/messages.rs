@@ -51,6 +51,24 @@ fn messages_match_as_submitted_and_wait_only_for_their_own_ranges() {
 }
 
 #[test]
+fn messages_that_become_ready_in_a_scrambled_order_all_find_their_receives() {
+    on_ranks(2, |Rank { mut world, rank, queue, runtime, .. }| {
+        // The tags lie on both sides of the last that MPI is sure to have room for.
+        let (tags, len) = ([0, 32_762, 32_763], 300);
+        let (out, into) = (runtime.zeros::<u32>(len).unwrap(), runtime.zeros::<u32>(len).unwrap());
+        let mut gates: Vec<_> =
+            (0..len).map(|index| (index, Gate::new(&queue, out.read_write(index..=index)))).collect();
+        for index in 0..len {
+            world.send(&queue, out.read(index..=index), 1 - rank, tags[index % 3]).unwrap();
+            world.receive(&queue, into.discard_write(index..=index), 1 - rank, tags[index % 3]).unwrap();
+        }
+        gates.sort_by_key(|(index, _)| index / 10 * 7 % 30);
+        gates.into_iter().for_each(|(index, gate)| gate.open(values(rank, len)[index]));
+        assert_eq!(into.to_vec().unwrap(), values(1 - rank, len));
+    });
+}
+
+#[test]
 fn tags_match_apart_from_each_other() {
     on_ranks(2, |Rank { mut world, rank, queue, runtime, .. }| {
         let (out, into) = (runtime.buffer_from(&[1u8, 2, 3]).unwrap(), runtime.zeros::<u8>(3).unwrap());
