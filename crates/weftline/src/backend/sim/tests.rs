@@ -141,3 +141,18 @@ fn capacity_and_injected_faults_refuse_calls() {
     assert_eq!(rig.driver.wait(*sent[0].as_ref().unwrap()).unwrap_err().kind(), ErrorKind::DeviceLost);
     assert_eq!(rig.driver.allocate(8).unwrap_err().kind(), ErrorKind::DeviceLost);
 }
+
+#[test]
+fn a_stalled_driver_holds_every_thread_but_the_one_that_stalled_it() {
+    let mut rig = rig(0);
+    let (sim, gate) = (rig.sim.clone(), rig.sim.hold_enqueues());
+    rig.send(0, 0, 1).unwrap();
+    assert!(!gate.wait_for_arrival(std::time::Duration::ZERO));
+    std::thread::scope(|scope| {
+        scope.spawn(|| rig.send(0, 0, 2).unwrap());
+        assert!(gate.wait_for_arrival(std::time::Duration::from_secs(60)));
+        assert_eq!(sim.calls(Call::Enqueue), 1);
+        drop(gate);
+    });
+    assert_eq!(sim.calls(Call::Enqueue), 2);
+}
