@@ -40,6 +40,10 @@ pub(super) struct Facts {
     /// Whether its launches need the care that `widening` describes.
     pub miscounts_launches: bool,
     pub waiting: Waiting,
+    /// Whether small allocations come from `slabs`.
+    pub svm_is_dear: bool,
+    /// NVIDIA's driver says 256 for kernels that run in groups of 1024, so only a launch finds the true limit.
+    pub understates_group_limit: bool,
     /// Whether a timed lane needs the two queues that `queues` describes.
     pub profiling_is_dear: bool,
     /// Whether the driver is a checker, which logs each call that it refuses as a fault of the program.

@@ -20,7 +20,7 @@ static NEXT_FAMILY: AtomicUsize = AtomicUsize::new(1);
 #[derive(Clone, Copy)]
 pub(super) struct Choices {
     pub allow_svm: bool,
-    pub always_two_queues: bool,
+    pub costs_like_a_gpu: bool,
 }
 
 pub(super) fn devices(choices: Choices) -> Result<Vec<Arc<dyn Driver>>, String> {
@@ -137,7 +137,9 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
     // PoCL reworked its sub-buffers in mid-2024, and 7.1 can abort when one is released while its parent is in use.
     let has_fragile_sub_buffers = pocl.is_some_and(|major| major >= 6);
     let facts = Facts {
-        profiling_is_dear: !is_cpu || choices.always_two_queues,
+        profiling_is_dear: !is_cpu || choices.costs_like_a_gpu,
+        svm_is_dear: memory == Memory::CoarseSvm || choices.costs_like_a_gpu,
+        understates_group_limit: platform_name == "NVIDIA CUDA",
         reports_refusals: is_oclgrind,
         miscounts_launches: is_cpu && pocl.is_some_and(|major| major < 7),
         waiting: match &*platform_name {

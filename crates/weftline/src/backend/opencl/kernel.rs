@@ -16,6 +16,8 @@ pub(super) struct Kernel {
     set: Mutex<SetArguments>,
     object: Object,
     history: Option<Arc<Mutex<History>>>,
+    /// The largest group that the driver says this kernel can have.
+    pub vouched_group_items: usize,
 }
 
 /// What the kernel object already holds, so that a launch sets only what differs.
@@ -43,8 +45,24 @@ pub(super) enum Pointer {
 }
 
 impl Kernel {
-    pub fn new(object: Object, parameters: usize, history: Option<Arc<Mutex<History>>>) -> Self {
-        Self { set: Mutex::new(SetArguments { slots: vec![Slot::Unknown; parameters], epoch: 0 }), object, history }
+    pub fn new(
+        object: Object,
+        parameters: usize,
+        vouched_group_items: usize,
+        history: Option<Arc<Mutex<History>>>,
+    ) -> Self {
+        Self {
+            set: Mutex::new(SetArguments { slots: vec![Slot::Unknown; parameters], epoch: 0 }),
+            object,
+            history,
+            vouched_group_items,
+        }
+    }
+
+    pub fn vouches_for(&self, geometry: &Geometry) -> bool {
+        geometry
+            .group
+            .is_none_or(|group| group.iter().map(|size| *size as usize).product::<usize>() <= self.vouched_group_items)
     }
 
     /// # Safety

@@ -6,7 +6,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::Instant;
 
-use opencl_sys::CL_FALSE;
+use opencl_sys::{CL_FALSE, CL_INVALID_WORK_GROUP_SIZE, CL_OUT_OF_RESOURCES};
 use smallvec::SmallVec;
 
 use super::api::{Api, Handle, Object, Outcome, call};
@@ -178,7 +178,17 @@ impl OpenClLane {
         let Launch { function, geometry, arguments } = launch;
         let (kernel, queue, epoch) = (kernel_of(function)?, self.queue.raw(), self.context.svm.epoch());
         // SAFETY: the caller's promise.
-        self.checked(unsafe { kernel.launch(self.api, queue, epoch, geometry, arguments, pointers, event) })
+        let launched = unsafe { kernel.launch(self.api, queue, epoch, geometry, arguments, pointers, event) };
+        launched.map_err(|failure| {
+            let error = self.device.error(failure);
+            let is_about_size = matches!(failure.status, CL_OUT_OF_RESOURCES | CL_INVALID_WORK_GROUP_SIZE);
+            if error.kind() != ErrorKind::Driver || !is_about_size || kernel.vouches_for(geometry) {
+                return error;
+            }
+            let limit = kernel.vouched_group_items;
+            let subject = format_args!("the group is too large for this kernel, which surely runs with {limit} items");
+            failure.into_error(ErrorKind::InvalidGroupSize).about(subject)
+        })
     }
 
     unsafe fn launch_on_buffers(&self, launch: &Launch, regions: &[Region], event: *mut Handle) -> Result<()> {
@@ -283,10 +293,13 @@ impl Lane for OpenClLane {
     }
 
     unsafe fn enqueue_batch(&mut self, launches: &[Command], mark: Mark) -> Result<Option<Marker>> {
-        // Without SVM each launch needs an event anyway. And a launch whose arguments the driver has not described may
-        // be refused, which must fail that launch alone.
+        // Without SVM each launch needs an event anyway. And a launch that could not be checked in full may be refused,
+        // which must fail that launch alone.
         let is_checked = |command: &Command| match &command.work {
-            Work::Launch(launch) => launch.function.parameters.is_some(),
+            Work::Launch(launch) => {
+                launch.function.parameters.is_some()
+                    && kernel_of(&launch.function).is_ok_and(|kernel| kernel.vouches_for(&launch.geometry))
+            }
             _ => false,
         };
         if !self.uses_svm || !launches.iter().all(is_checked) {
@@ -326,13 +339,13 @@ impl NativeLane for NativeTask<'_> {
         let Some(region) = self.regions.get(index) else {
             return Err(Error::new(ErrorKind::InvalidArgument, format!("no range {index}: the task has {count}")));
         };
-        let buffer = match region.len {
-            0 => null_mut(),
+        let (buffer, start) = match region.len {
+            0 => (null_mut(), 0),
             _ if lane.uses_svm => lane.checked(svm::alias(lane.api, &lane.context, region.allocation))?,
             // SAFETY: the region is allocated for as long as its command is being sent.
-            _ => unsafe { buffers::handle(region) },
+            _ => (unsafe { buffers::handle(region) }, 0),
         };
-        Ok((buffer, region.offset))
+        Ok((buffer, start + region.offset))
     }
 
     fn locals(&mut self) -> &mut Vec<Box<dyn Any + Send>> {

@@ -16,6 +16,7 @@ mod parameters;
 mod pitched;
 mod program;
 mod queues;
+mod slabs;
 mod svm;
 mod widening;
 
@@ -29,5 +30,5 @@ use super::Driver;
 /// The devices of this machine, or a sentence that says why there are none.
 pub(crate) fn discover() -> Result<Vec<Arc<dyn Driver>>, String> {
     let allow_svm = std::env::var_os("WEFTLINE_OPENCL_SVM").is_none_or(|value| value != "0");
-    discovery::devices(discovery::Choices { allow_svm, always_two_queues: false })
+    discovery::devices(discovery::Choices { allow_svm, costs_like_a_gpu: false })
 }

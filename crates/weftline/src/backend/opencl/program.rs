@@ -145,9 +145,17 @@ impl Builder<'_> {
         // SAFETY: the kernel is live.
         let count: Outcome<u32> = unsafe { info!(value, api.clGetKernelInfo(kernel.raw(), CL_KERNEL_NUM_ARGS)) };
         let count = count.map_err(|failure| self.device.error(failure))?;
-        let limits = self.limits(&kernel).map_err(|failure| self.device.error(failure))?;
+        let mut limits = self.limits(&kernel).map_err(|failure| self.device.error(failure))?;
+        let vouched = limits.max_group_items;
+        if self.device.facts.understates_group_limit && vouched == 256 {
+            limits.max_group_items = self.device.facts.limits.max_group_items;
+        }
         let parameters = parameters(&kernel, count);
-        Ok(Function { limits, parameters, native: Box::new(Kernel::new(kernel, count as usize, self.history.clone())) })
+        Ok(Function {
+            limits,
+            parameters,
+            native: Box::new(Kernel::new(kernel, count as usize, vouched, self.history.clone())),
+        })
     }
 
     /// Asked before any argument is set, since the driver adds `local` ones to the kernel's own use.

@@ -10,12 +10,14 @@ use parking_lot::Mutex;
 use super::api::{Api, Failure, Handle, Object, Outcome, call, create};
 use super::context::Context;
 use super::device::{ALIGNMENT, Device, Memory, PROVEN_FROM, Session};
+use super::slabs::{LARGEST_PIECE, SLAB_BYTES, Slabs};
 use crate::backend::Allocation;
 
 /// The live allocations of a context.
 #[derive(Default)]
 pub(super) struct Allocations {
     live: Mutex<HashMap<usize, Entry>>,
+    slabs: Mutex<Slabs>,
     frees: AtomicU64,
 }
 
@@ -37,16 +39,34 @@ pub(super) fn allocate(device: &Device, context: &Context, bytes: usize) -> Outc
     let attempt =
         |_| unsafe { device.api.clSVMAlloc(context.raw(), CL_MEM_READ_WRITE | grain, bytes, ALIGNMENT as u32) };
     // NVIDIA's driver now and then refuses even four bytes while other threads are busy.
-    let memory = (0..4).map(attempt).find(|memory| !memory.is_null());
+    let memory = (0..4).map(attempt).find(|memory| !memory.is_null()).or_else(|| {
+        let unused = context.svm.slabs.lock().take_unused();
+        // SAFETY: each came from here, and no piece of it is in use.
+        unused.iter().for_each(|slab| unsafe { free(device.api, context, *slab) });
+        Some(attempt(0)).filter(|memory| !memory.is_null())
+    });
     let memory = memory.ok_or(Failure { call: "clSVMAlloc", status: CL_MEM_OBJECT_ALLOCATION_FAILURE })?;
     context.svm.live.lock().insert(memory as usize, Entry { bytes, alias: None });
     Ok(memory)
 }
 
+fn allocate_piece(device: &Device, context: &Context, bytes: usize) -> Outcome<usize> {
+    let piece = context.svm.slabs.lock().take(bytes);
+    if let Some(piece) = piece {
+        return Ok(piece);
+    }
+    let slab = allocate(device, context, SLAB_BYTES)? as usize;
+    Ok(context.svm.slabs.lock().take_from(slab, bytes))
+}
+
 pub(super) fn allocate_on_device(device: &Device, session: &Session, bytes: usize) -> Outcome<Allocation> {
     let (api, queue) = (device.api, session.queue.raw());
-    let memory = allocate(device, &session.context, bytes)?;
-    let (address, zero) = (memory as usize, 0u8);
+    let address = if device.facts.svm_is_dear && bytes <= LARGEST_PIECE {
+        allocate_piece(device, &session.context, bytes)?
+    } else {
+        allocate(device, &session.context, bytes)? as usize
+    };
+    let (memory, zero) = (address as *mut u8, 0u8);
     // SAFETY: the memory is new and `bytes` long, the host writes it only if it is fine-grained, and each command ends
     // before this does.
     unsafe {
@@ -70,8 +90,11 @@ pub(super) fn allocate_on_device(device: &Device, session: &Session, bytes: usiz
 }
 
 /// # Safety
-/// `allocate` gave this address for this context, and nothing uses the memory.
+/// `allocate` or `allocate_on_device` gave this address for this context, and nothing uses the memory.
 pub(super) unsafe fn free(api: &Api, context: &Context, address: usize) {
+    if context.svm.slabs.lock().give_back(address) {
+        return;
+    }
     // The alias must go before the memory under it.
     let entry = context.svm.live.lock().remove(&address);
     drop(entry);
@@ -80,15 +103,17 @@ pub(super) unsafe fn free(api: &Api, context: &Context, address: usize) {
     unsafe { api.clSVMFree(context.raw(), address) };
 }
 
-/// A buffer whose storage is the whole allocation, for libraries that take no pointers. It lasts until `free`.
-pub(super) fn alias(api: &Api, context: &Context, allocation: Allocation) -> Outcome<Handle> {
-    let mut live = context.svm.live.lock();
-    let entry = live.get_mut(&allocation.0).ok_or(Failure { call: "clCreateBuffer", status: CL_INVALID_HOST_PTR })?;
+/// A buffer over the memory that holds an allocation, for libraries that take no pointers, and where the allocation
+/// starts in it. It lasts until the driver gets that memory back.
+pub(super) fn alias(api: &Api, context: &Context, allocation: Allocation) -> Outcome<(Handle, usize)> {
+    let whole = context.svm.slabs.lock().slab_of(allocation.0).unwrap_or(allocation.0);
+    let (mut live, start) = (context.svm.live.lock(), allocation.0 - whole);
+    let entry = live.get_mut(&whole).ok_or(Failure { call: "clCreateBuffer", status: CL_INVALID_HOST_PTR })?;
     if let Some(alias) = &entry.alias {
-        return Ok(alias.raw());
+        return Ok((alias.raw(), start));
     }
-    let (flags, memory) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, allocation.0 as Handle);
+    let (flags, memory) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, whole as Handle);
     // SAFETY: given the start and size of an SVM allocation, the driver uses that very memory.
     let alias = unsafe { create!(api.clCreateBuffer(context.raw(), flags, entry.bytes, memory), clReleaseMemObject) }?;
-    Ok(entry.alias.insert(alias).raw())
+    Ok((entry.alias.insert(alias).raw(), start))
 }

@@ -14,7 +14,7 @@ pub(super) fn devices() -> Vec<Arc<dyn Driver>> {
     static DEVICES: LazyLock<Vec<Arc<dyn Driver>>> = LazyLock::new(|| {
         [true, false]
             .into_iter()
-            .flat_map(|svm| discovery::devices(discovery::Choices { allow_svm: svm, always_two_queues: svm }).unwrap())
+            .flat_map(|svm| discovery::devices(discovery::Choices { allow_svm: svm, costs_like_a_gpu: svm }).unwrap())
             .collect()
     });
     DEVICES.clone()
@@ -158,6 +158,23 @@ fn timed_and_plain_commands_stay_in_order_and_native_calls_see_one_queue() {
             assert!(rig.driver.times(marker).is_some());
             rig.finish(marker);
         }
+    }
+}
+
+#[test]
+fn a_small_kernel_runs_in_groups_of_1024() {
+    for driver in devices() {
+        let rig = &mut Rig::new(driver);
+        let (size, x) = (
+            rig.build("size", "kernel void size(global uint* x) { x[INDEX] = get_local_size(0); }"),
+            rig.upload(&[0u32; 1024]),
+        );
+        assert!(size.limits.max_group_items >= 1024, "{:?}", size.limits);
+        let mut command = launch(&size, &[x], &[]);
+        let Work::Launch(launch) = &mut command.work else { unreachable!() };
+        launch.geometry.group = Some([1024, 1, 1]);
+        rig.send(&command);
+        assert_eq!(rig.download::<u32>(x), [1024; 1024]);
     }
 }
 
