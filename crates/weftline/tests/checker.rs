@@ -215,8 +215,8 @@ fn a_byte_that_happens_to_equal_the_noise_counts_as_written() {
     let constant = kernel::<u8>("flood", "unsigned char", "to[i] = at;").host(|_, (_, to, at)| to.fill(at as u8));
     everywhere(|runtime, queue, way| {
         let (x, y) = (runtime.zeros(0).unwrap(), runtime.zeros(4096).unwrap());
-        // SAFETY: each work-item writes its own element.
         way.run(queue, |queue| {
+            // SAFETY: each work-item writes its own element.
             unsafe { queue.launch(&constant, 4096, (x.read(..), y.discard_write(..), 200)) }.map(drop)
         })
         .unwrap();

@@ -86,7 +86,9 @@ impl Trace {
         for slices in tracks.values_mut() {
             slices.sort_by_key(|slice| times(slice).start);
             // A thread that waits may call the driver meanwhile.
-            slices.dedup_by(|inner, outer| inner["args"]["for"] == "driver" && times(inner).end < times(outer).end);
+            let mut slices = slices.clone();
+            let may_nest = |inner: &Value| inner["args"]["for"] == "driver" || inner["cat"] == "wake";
+            slices.dedup_by(|inner, outer| may_nest(inner) && times(inner).end <= times(outer).end);
             slices.windows(2).for_each(|pair| assert!(times(pair[0]).end <= times(pair[1]).start, "{pair:#?}"));
             assert!(!self.track_of(slices[0]).is_empty());
         }
@@ -103,6 +105,9 @@ impl Trace {
         arrows
             .inspect(|[tail, head]| assert!(times(tail).start < times(head).start))
             .map(|ends| ends.map(slice_at))
+            .inspect(|[from, to]| {
+                assert!(times(from).start <= times(to).start, "Perfetto would turn {from} -> {to} round")
+            })
             .collect()
     }
 }
@@ -169,7 +174,10 @@ fn every_launch_of_a_storm_from_four_threads_is_there_once() {
 fn replays_barriers_failures_and_overlapping_futures_are_there() {
     let trace = Trace::of(builder(), |runtime, queue| {
         let (x, y, (open, gate)) = (buffer(runtime, "x"), buffer(runtime, "y"), channel::<()>());
-        let graph = queue.record(|queue| Ok((0..3).for_each(|_| drop(add(queue, x.read_write(..), 64)))));
+        let graph = queue.record(|queue| {
+            (0..3).for_each(|_| drop(add(queue, x.read_write(..), 64)));
+            Ok(())
+        });
         graph.unwrap().replay().unwrap();
         let failing = queue.host_task(y.read_write(..), move |_| gate.recv()).unwrap();
         queue.barrier(&[]).unwrap();
@@ -278,6 +286,29 @@ fn however_the_process_ends() {
                 .eq((how == "exit").then_some(true))
         );
     }
+}
+
+#[test]
+fn a_full_disk_ends_the_trace_and_not_the_program() {
+    const ROOM: u64 = 300_000;
+    if std::env::var_os("TRACE_TEST_FILLS_THE_DISK").is_some() {
+        // SAFETY: the limit is a valid structure, and ignoring the signal only makes such a write fail.
+        unsafe {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: ROOM, rlim_max: ROOM }), 0);
+        }
+        let runtime = builder().default_device("host").build().unwrap();
+        let (queue, x) = (runtime.default_device().new_queue(), buffer(&runtime, "x"));
+        // More than the trace holds in memory.
+        (0..30_000).for_each(|_| drop(add(&queue, x.read_write(..1), 1)));
+        return assert_eq!(x.to_vec().unwrap()[0], 30_000);
+    }
+    let (folder, mut child) = (tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
+    child.args(["--exact", "a_full_disk_ends_the_trace_and_not_the_program"]).env("TRACE_TEST_FILLS_THE_DISK", "1");
+    let output = child.env("WEFTLINE_TRACE", folder.path().join("t.json")).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let trace = Trace::read(&folder.path().join("t.json"));
+    assert!(!trace.all("kernel").is_empty() && !trace.has_ended());
 }
 
 #[test]

@@ -143,7 +143,7 @@ impl Reader {
             return Ok(());
         }
         match (&*event.ph, &*event.name) {
-            ("X", _) => self.slice(event)?,
+            ("X", _) if event.cat.as_deref() != Some("wake") => self.slice(event)?,
             ("M", "weftline_end") => self.trace.has_ended = true,
             ("M", "thread_name") => {
                 let name = self.name(required(event.args.name, "name")?);
@@ -155,7 +155,7 @@ impl Reader {
                     self.trace.devices.insert(event.pid, Device { selector, title });
                 }
             }
-            // The arrows say nothing that `after` does not.
+            // The arrows, and the slices that they end on, say nothing that the rest does not.
             _ => {}
         }
         Ok(())

@@ -200,6 +200,11 @@ impl Text {
         self.raw("}}");
     }
 
+    pub fn wake(&mut self, track: Track, times: Range<Nanos>) {
+        self.event(",\n{\"ph\":\"X\"", track).raw(",\"ts\":").time(times.start);
+        self.raw(",\"dur\":").time(times.end - times.start).raw(",\"cat\":\"wake\",\"name\":\"woke\"}");
+    }
+
     /// An arrow leaves the slice that encloses `at`.
     pub fn arrow_tail(&mut self, arrow: u64, track: Track, at: Nanos) {
         self.event(",\n{\"ph\":\"s\"", track).arrow(arrow, at);
