@@ -1,11 +1,11 @@
 //! `heat`, split by rows across ranks. Each step submits its messages and its kernels and waits for neither: the rows
 //! that need no halo are computed while the halos travel, because their declared ranges do not touch them.
 
-#[path = "../../weftline/examples/heat/model.rs"]
+#[path = "shared/model.rs"]
 mod model;
-#[path = "../../weftline/examples/support/options.rs"]
+#[path = "shared/options.rs"]
 mod options;
-#[path = "../../weftline/examples/support/picture.rs"]
+#[path = "shared/picture.rs"]
 mod picture;
 
 use std::ops::Range;

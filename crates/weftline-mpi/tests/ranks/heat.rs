@@ -1,6 +1,6 @@
 //! The example `mpi_heat`, against the model of `heat` on one buffer.
 
-#[path = "../../../weftline/examples/heat/model.rs"]
+#[path = "../../examples/shared/model.rs"]
 #[expect(dead_code, reason = "the whole plate is one band here")]
 mod model;
 

@@ -1,11 +1,8 @@
 //! The `cg` example's solver, beside the same kernels launched by hand with the same convergence check.
 
-// These are the example's own files, so that what is measured cannot drift from what is shown.
-#[path = "../../../../weftline/examples/cg/kernels.rs"]
+// These are links to the example's own files, so that what is measured cannot drift from what is shown.
 mod kernels;
-#[path = "../../../../weftline/examples/cg/matrix.rs"]
 mod matrix;
-#[path = "../../../../weftline/examples/cg/solver.rs"]
 mod solver;
 
 use anyhow::{Error, Result, ensure};

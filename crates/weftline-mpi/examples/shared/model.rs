@@ -1,0 +1,1 @@
+../../../weftline/examples/heat/model.rs
