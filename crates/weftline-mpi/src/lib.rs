@@ -35,3 +35,8 @@ pub use communicator::Communicator;
 /// The version of the `mpi` crate that this one takes communicators from.
 pub use mpi;
 pub use reduction::{Reducible, Reduction};
+
+// The manual's page is this crate's README. Cargo moves it when it packages the crate, and says where it is.
+#[cfg(doctest)]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+struct Manual;
