@@ -121,7 +121,7 @@ pub struct Packer<'a> {
     task: &'a mut Task,
     pub(super) arguments: Arguments,
     /// One for each of `arguments` that device code takes.
-    pub(super) types: SmallVec<[ArgType; 8]>,
+    pub(super) types: SmallVec<[ArgType; 10]>,
     /// The spans that repeat an earlier one.
     pub(super) repeats: Vec<usize>,
     /// With each aligned to 16 bytes.

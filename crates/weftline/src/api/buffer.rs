@@ -143,6 +143,10 @@ impl<T: Element> Buffer<T> {
 
     /// As [`host_read_write`](Self::host_read_write), with a guard that owns the buffer, for language bindings.
     ///
+    /// A buffer whose first host access is whole keeps that host address until it is dropped, provided that no
+    /// [`Snapshot`] of it is alive when it is next written or fetched, and that bytes in use are not discarded on the
+    /// host.
+    ///
     /// # Errors
     /// The same, with the buffer.
     #[track_caller]

@@ -35,8 +35,8 @@ impl Queue {
         grid: impl Into<Grid>,
         args: impl IntoArgs<A>,
     ) -> Result<Event> {
-        let mut task = self.task(kernel.label())?;
-        let label = task.label;
+        let label = self.admit(kernel.label())?;
+        let mut task = Task::new(self.device().index, label);
         let mut packer = Packer::new(self.engine(), &mut task);
         packer.pack(args)?;
         let launch = self.check_launch(kernel.0.built_for(self.device(), label)?, &grid.into(), &mut packer, label)?;
@@ -93,7 +93,7 @@ impl Queue {
         args: A,
         body: impl for<'a> FnMut(A::View<'a>) -> R + Send + 'static,
     ) -> Result<Event> {
-        let label = self.task(label("host_task"))?.label;
+        let label = self.admit(label("host_task"))?;
         self.submit(&mut host_task(self.engine(), args, body, label)?)
     }
 }

@@ -79,7 +79,7 @@ impl Queue {
     /// What `body` returns, or what one of its commands would give by now.
     #[track_caller]
     pub fn group(&self, body: impl FnOnce(&Queue) -> Result<()>) -> Result<Event> {
-        let label = self.task(label("group"))?.label;
+        let label = self.admit(label("group"))?;
         self.submit_all(self.collect(body)?, label)
     }
 
@@ -93,7 +93,7 @@ impl Queue {
     /// What `body` returns.
     #[track_caller]
     pub fn record(&self, body: impl FnOnce(&Queue) -> Result<()>) -> Result<Graph> {
-        let label = self.task(label("record"))?.label;
+        let label = self.admit(label("record"))?;
         if self.recording.is_some() {
             return Err(refusal(label, ErrorKind::InvalidArgument, "recordings do not nest; use `group`"));
         }
@@ -128,6 +128,12 @@ impl Queue {
     /// Starts a task on this queue's device, if the queue may be used here.
     #[inline]
     pub(super) fn task(&self, label: Label) -> Result<Task> {
+        self.admit(label).map(|label| Task::new(self.device.index, label))
+    }
+
+    /// Whether the queue may be used here.
+    #[inline]
+    pub(super) fn admit(&self, label: Label) -> Result<Label> {
         if self.misplaced {
             return Err(refusal(
                 label,
@@ -139,7 +145,7 @@ impl Queue {
             None => recording::check_outside(label),
             Some(recording) => recording.check_usable(label),
         }?;
-        Ok(Task::new(self.device.index, label))
+        Ok(label)
     }
 
     /// Takes the task by reference only to spare copying it; what is left of it is good only for dropping.

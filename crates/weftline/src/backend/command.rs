@@ -32,7 +32,7 @@ impl Region {
 #[derive(Clone, Default)]
 pub(crate) struct Command {
     pub work: Work,
-    pub regions: SmallVec<[Region; 4]>,
+    pub regions: SmallVec<[Region; 8]>,
 }
 
 #[derive(Clone, Default)]
@@ -107,7 +107,7 @@ pub(crate) struct Geometry {
 /// A call's arguments, flattened in order.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Arguments {
-    pub list: SmallVec<[Argument; 6]>,
+    pub list: SmallVec<[Argument; 10]>,
     /// The bytes of every [`Argument::Value`], end to end and unaligned.
     pub values: SmallVec<[u8; 32]>,
 }

@@ -205,6 +205,10 @@ pub(crate) const MAX_BATCH: usize = 64;
 
 /// A recorded run of commands, as [`Lane::enqueue_graph`] describes it.
 #[derive(Clone, Copy)]
+#[cfg_attr(
+    not(any(feature = "cuda", feature = "sim")),
+    expect(dead_code, reason = "only they have graphs of their own")
+)]
 pub(crate) struct GraphView<'a> {
     pub commands: &'a [Command],
     pub edges: &'a [Vec<u32>],

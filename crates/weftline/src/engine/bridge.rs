@@ -100,6 +100,10 @@ impl Schedule for Bridge<'_> {
         self.session.loss(memory.index()).is_some()
     }
 
+    fn is_committed(&self) -> bool {
+        self.committed
+    }
+
     fn has_storage(&self, needs: &[Need]) -> bool {
         self.committed || storage::is_enough(&self.stock, needs)
     }

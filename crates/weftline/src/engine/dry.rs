@@ -74,6 +74,10 @@ impl Schedule for Clock {
         false
     }
 
+    fn is_committed(&self) -> bool {
+        true
+    }
+
     fn has_storage(&self, _: &[Need]) -> bool {
         true
     }

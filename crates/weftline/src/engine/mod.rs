@@ -16,8 +16,9 @@ mod traced;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
 use self::bridge::Bridge;
@@ -29,11 +30,15 @@ pub(crate) use self::program::Program;
 pub(crate) use self::task::{Action, ParamCell, Task};
 use crate::backend::cache::DiskCache;
 use crate::backend::{Backend, Description, Driver, HostMemory};
+use crate::contention::{History, take_turn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{self, Executor, Label, Observer, Pressure, Scope, Ticket};
 use crate::ids::MemoryId;
 use crate::plan::{MemoryLimits, Need, Planner, Refusal};
 use crate::trace::{Reason, Tracer};
+
+/// The longest that a thread which submits all the time leaves the planner to others.
+const LONGEST_TURN: Duration = Duration::from_millis(1);
 
 /// Failed operations are swept once there are this many more than were left by the last sweep.
 const FAILURE_SWEEP: usize = 1024;
@@ -82,6 +87,7 @@ enum Stop {
     Error(Error),
     Needs(Vec<Need>),
     Unproven { memory: MemoryId, bytes: usize },
+    Probe { memory: MemoryId, bytes: usize },
 }
 
 impl Engine {
@@ -170,7 +176,7 @@ impl Engine {
     ) -> Result<R> {
         let mut stock = Vec::new();
         loop {
-            let mut planning = self.planning.lock();
+            let mut planning = self.lock_planning();
             let mut bridge =
                 Bridge { session: self.exec.session(), engine: self, stock, committed: false, label, scope };
             let result = attempt(&mut planning.planner, &mut bridge);
@@ -196,6 +202,7 @@ impl Engine {
                 }
                 Err(Stop::Error(error)) => Err(error),
                 Err(Stop::Needs(needs)) => self.stock_up(&needs, &mut stock, label),
+                Err(Stop::Probe { memory, bytes }) => self.probe(memory, bytes, &mut stock, label),
                 Err(Stop::Unproven { memory, bytes }) => {
                     self.make_room(memory, bytes, label);
                     Ok(())
@@ -203,6 +210,12 @@ impl Engine {
             }
             .map_err(|error| error.about(format_args!("`{}`", label.name)).at(label.caller))?;
         }
+    }
+
+    #[inline]
+    fn lock_planning(&self) -> MutexGuard<'_, Planning> {
+        thread_local!(static HISTORY: History = const { History::new() });
+        take_turn(&HISTORY, LONGEST_TURN, || self.planning.try_lock(), || self.planning.lock())
     }
 
     /// Plans something that cannot be refused.
@@ -215,6 +228,7 @@ impl Engine {
     fn explain<'a>(&self, refusal: Refusal, buffers: impl IntoIterator<Item = &'a Arc<BufferCore>>) -> Stop {
         match refusal {
             Refusal::Needs(needs) => Stop::Needs(needs),
+            Refusal::Probe { memory, bytes } => Stop::Probe { memory, bytes },
             Refusal::Unproven { memory, bytes } => Stop::Unproven { memory, bytes },
             Refusal::HostWriteAlive { buffer, taken } => {
                 let name = buffers.into_iter().find(|core| core.id == buffer).map(|core| core.to_string());

@@ -239,7 +239,7 @@ impl Engine {
         if needs.is_empty() {
             return Ok(());
         }
-        let at_once = planner.fitting_now(needs.into_iter(), bridge);
+        let at_once = planner.fitting_now(&needs, bridge).map_err(|refusal| self.explain(refusal, []))?;
         if bridge.has_storage(&at_once) { Ok(()) } else { Err(Stop::Needs(at_once)) }
     }
 }

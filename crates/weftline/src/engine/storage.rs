@@ -70,6 +70,19 @@ impl Engine {
         Ok(())
     }
 
+    /// Finds out whether the driver has the last `bytes` of a budget, before any block is promised them.
+    pub(super) fn probe(&self, memory: MemoryId, bytes: usize, stock: &mut Vec<Storage>, label: Label) -> Result<()> {
+        stock.clear();
+        let largest = self.devices[memory.index()].description.max_allocation as usize;
+        let pieces = (0..bytes).step_by(largest).map(|start| self.exec.allocate(memory, largest.min(bytes - start)));
+        let is_there = match pieces.collect::<Result<Vec<_>>>() {
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
+            granted => granted.is_ok(),
+        };
+        self.plan(label, |planner, _| planner.settle_budget(memory, is_there));
+        Ok(())
+    }
+
     /// Evicts, and waits for as much of that as is sure to end. False if there was nothing to evict.
     pub(super) fn make_room(&self, memory: MemoryId, bytes: usize, label: Label) -> bool {
         let tickets: Option<Vec<Ticket>> = self.plan(label, |planner, bridge| {

@@ -30,10 +30,10 @@ pub(crate) struct Task {
     /// The host is 0.
     pub device: usize,
     pub work: Work,
-    pub spans: SmallVec<[Span; 4]>,
+    pub spans: SmallVec<[Span; 8]>,
     pub parts: Vec<Part>,
     /// One for each span, which it keeps alive.
-    pub buffers: SmallVec<[Arc<BufferCore>; 4]>,
+    pub buffers: SmallVec<[Arc<BufferCore>; 8]>,
     /// Bytes at both ends of each span that the work is not told of.
     pub margin: usize,
     /// Where among a launch's values each `Param` lies.

@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 
 use super::Shared;
 use super::lanes::{MAX_LANES, Outgoing, Parcel};
-use super::op::Job;
 use super::state::State;
 use super::sync::MutexGuard;
 use super::task_context::inside_task;
@@ -19,7 +18,7 @@ const PARCELS_PER_VISIT: usize = 8;
 /// So many launches in a row, each asked for sooner than the driver took over the last, make a burst.
 const BURST: u32 = 3;
 /// While some lane may have long work, its state is refreshed once in so many parcels, since lanes are chosen by it.
-const POLL_GAP: u32 = 8;
+const POLL_GAP: u32 = 16;
 /// A launch that takes no longer than this on the device is short.
 const SHORT: Duration = Duration::from_micros(20);
 
@@ -31,6 +30,10 @@ pub(super) enum Role {
     Helper,
     /// Looks for finished work as well.
     Watcher,
+    /// The pump during a burst, which leaves a thin backlog to grow.
+    Batcher {
+        polls: bool,
+    },
     /// Has a device's seat or is leaving it, and so takes no other.
     Bystander,
 }
@@ -53,6 +56,8 @@ pub(super) struct Seat {
 pub(super) struct Progress {
     pub any: bool,
     pub batched: bool,
+    /// The last parcel was of short launches, and took all that there were.
+    pub drained: bool,
 }
 
 type Locked<'a> = MutexGuard<'a, State>;
@@ -62,7 +67,7 @@ impl Shared {
     pub(super) fn drive(self: &Arc<Self>, device: usize, role: Role) -> Progress {
         let mut state = self.lock();
         let Some(mut seat) = state.devices[device].seat.take() else { return Progress::default() };
-        state.devices[device].poll_due |= role == Role::Watcher;
+        state.devices[device].poll_due |= matches!(role, Role::Watcher | Role::Batcher { polls: true });
         let mut visit = Visit { shared: self, device, seat: &mut seat, role, progress: Progress::default() };
         // Native tasks, wakers and destructors run from the seat, where a wait would never end.
         let mut state = inside_task(|| visit.run(state));
@@ -106,7 +111,8 @@ impl<'a> Visit<'a, '_> {
             }
             if parcels < PARCELS_PER_VISIT && state.pack(self.device, &mut self.seat.out) {
                 state = self.send(state);
-                parcels += 1;
+                let is_drained = self.progress.drained && matches!(self.role, Role::Batcher { .. });
+                parcels = if is_drained { PARCELS_PER_VISIT } else { parcels + 1 };
                 continue;
             }
             let device = &mut state.devices[self.device];
@@ -150,9 +156,11 @@ impl<'a> Visit<'a, '_> {
         let observed = state.observer.is_on().then(|| state.observe_sent(self.device, &self.seat.out));
         let _waiting = state.trace_driver_call(self.device, self.seat.out.ops.first());
         state.take_spent(self.device, &mut self.seat.spent);
+        let drained = self.seat.out.batchable && !state.devices[self.device].can_send();
         let (mut state, sent) = self.unlocked(state, |visit| {
             let lone = visit.role == Role::Submitter && visit.seat.out.batchable;
             let start = lone.then(Instant::now);
+            visit.seat.out.unbox();
             let sent = visit.enqueue();
             visit.seat.out.commands.clear();
             visit.seat.out.extra = None;
@@ -182,7 +190,8 @@ impl<'a> Visit<'a, '_> {
             }
             Err(error) => state.lose(self.device, error),
         }
-        self.progress = Progress { any: true, batched: self.progress.batched || out.ops.len() > 1 };
+        let batched = self.progress.batched || out.batchable && out.ops.len() > 1;
+        self.progress = Progress { any: true, batched, drained };
         out.ops.clear();
         out.waits.clear();
         out.sampled.clear();
@@ -220,7 +229,7 @@ impl<'a> Visit<'a, '_> {
             marker = unsafe { replay.enqueue(lane, &out.commands[0].regions, mark) }
                 .map(Some)
                 .or_else(|e| absorb(0, e).map(|()| None))?;
-        } else if commands > 1 {
+        } else if commands > 1 && out.batchable {
             // SAFETY: see above.
             marker = unsafe { lane.enqueue_batch(&out.commands, mark) }?;
         }
@@ -255,27 +264,25 @@ impl<'a> Visit<'a, '_> {
     /// Asks the driver how far each lane has got. Lanes run in order, so a few markers of each tell nearly all.
     fn poll(&mut self, state: Locked<'a>) -> Locked<'a> {
         self.seat.since_poll = 0;
-        let mut probes = SmallVec::<[(usize, SmallVec<[(u64, Marker); 5]>); MAX_LANES]>::new();
+        let mut probes = SmallVec::<[(usize, SmallVec<[(u64, Marker); 4]>); MAX_LANES]>::new();
         for (index, lane) in
             state.devices[self.device].lanes.iter().enumerate().filter(|(_, lane)| !lane.parcels.is_empty())
         {
             let last = lane.parcels.len() - 1;
             let probe = |position: usize| (lane.retired + 1 + position as u64, lane.parcels[position].marker);
-            let mut markers: SmallVec<_> = [0, last / 2, last - last / 4, last - last / 16, last].map(probe).into();
+            let mut markers: SmallVec<_> = [0, last / 2, last - last / 8, last].map(probe).into();
             markers.dedup();
             probes.push((index, markers));
         }
         let (mut state, reached) = self.unlocked(state, |visit| {
             let furthest = |markers: &[(u64, Marker)]| -> Result<u64> {
-                if !visit.driver().is_reached(markers[0].1)? {
-                    return Ok(0);
-                }
-                for (parcel, marker) in markers[1..].iter().rev() {
+                // Newest first: on CUDA a yes costs six times what a no does, and this way there is one at most.
+                for (parcel, marker) in markers.iter().rev() {
                     if visit.driver().is_reached(*marker)? {
                         return Ok(*parcel);
                     }
                 }
-                Ok(markers[0].0)
+                Ok(0)
             };
             probes.iter().map(|(lane, markers)| (*lane, furthest(markers))).collect::<SmallVec<[_; MAX_LANES]>>()
         });
@@ -373,7 +380,7 @@ impl State {
             for op in ops {
                 self.fail(op, error.clone());
                 let command = std::mem::take(&mut self.ops[op].job.command);
-                self.effects.garbage.push(Job { command, extra: None });
+                self.effects.garbage.push(command);
                 self.finish(op);
             }
         }

@@ -8,6 +8,7 @@ use super::issue::Seat;
 use super::observed::Observed;
 use super::op::{Extra, Link, Op, Stage, Until};
 use super::pace::{Paces, Shape};
+use super::prefetch::prefetch;
 use super::pump::Pump;
 use super::state::State;
 use crate::backend::{Command, Description, MAX_BATCH, Marker, Route, Work};
@@ -22,8 +23,10 @@ pub(super) const MAX_LANES: usize = MAX_COMPUTE_LANES + 2;
 const SMALL_TRANSFER: usize = 64 << 10;
 /// The same for a fill or a copy within the device.
 const SMALL_COMMAND: usize = 1 << 20;
+/// The most commands that share a marker without being a batch.
+const MAX_UPLOADS: usize = 4;
 /// One batch in so many is timed, in case a long kernel has got in.
-const BATCH_SAMPLE_GAP: u64 = 4;
+const BATCH_SAMPLE_GAP: u64 = 7;
 
 /// What was sent to a lane in one go, with one marker at its end.
 #[derive(Debug)]
@@ -129,6 +132,11 @@ impl DeviceState {
         !self.ready.is_empty() || self.unparkable().is_some() || self.lost.is_some() && self.is_busy()
     }
 
+    /// Whether some thread is sending to it, or soon will.
+    pub fn is_being_fed(&self) -> bool {
+        self.pump.in_charge || self.has_parked() || !self.ready.is_empty()
+    }
+
     pub fn has_work(&self) -> bool {
         !self.ready.is_empty() || self.has_parked() || self.is_busy()
     }
@@ -211,6 +219,8 @@ enum Class {
     Transfer { down: bool, small: bool },
 }
 
+const SMALL_UPLOAD: Class = Class::Transfer { down: false, small: true };
+
 /// For each lane with an unfinished predecessor, the last parcel that holds one.
 type Frontier = SmallVec<[(usize, u64); 4]>;
 
@@ -220,6 +230,9 @@ pub(super) struct Outgoing {
     pub lane: usize,
     pub waits: SmallVec<[Marker; 4]>,
     pub ops: Vec<OpId>,
+    /// The first are the operations' commands, until `unbox`; all others are spent.
+    #[expect(clippy::vec_box, reason = "they are swapped with those of the operations")]
+    boxes: Vec<Box<Command>>,
     pub commands: Vec<Command>,
     /// Only an operation that goes alone has one.
     pub extra: Option<Box<Extra>>,
@@ -228,6 +241,15 @@ pub(super) struct Outgoing {
     /// It holds short launches, so more could have joined it.
     pub batchable: bool,
     pub sampled: SmallVec<[Shape; 1]>,
+}
+
+impl Outgoing {
+    /// Lays the commands side by side, as drivers take them. Done without the lock.
+    pub fn unbox(&mut self) {
+        let taken = &mut self.boxes[..self.ops.len()];
+        taken.iter().for_each(|command| prefetch(&**command));
+        self.commands.extend(taken.iter_mut().map(|command| std::mem::take(&mut **command)));
+    }
 }
 
 impl State {
@@ -272,6 +294,8 @@ impl State {
         self.add_to_parcel(device, id, &after, out);
         if out.batchable {
             self.fill_batch(device, out);
+        } else if class == SMALL_UPLOAD && out.extra.is_none() && !out.skipped && !self.observer.is_on() {
+            self.add_consumer(device, out);
         }
 
         let state = &mut self.devices[device];
@@ -309,6 +333,29 @@ impl State {
         }
     }
 
+    /// Lets small uploads share the marker of the short launch that follows them, which spares a round trip the cost of
+    /// an event.
+    fn add_consumer(&mut self, device: usize, out: &mut Outgoing) {
+        while let Some(&id) = self.devices[device].ready.front().filter(|_| self.devices[device].batches) {
+            let ((class, shape), after, op) = (self.classify(device, id), self.frontier(id), &self.ops[id]);
+            let state = &mut self.devices[device];
+            let is_plain = op.failure.is_none() && op.job.extra.is_none() && out.ops.len() < MAX_UPLOADS;
+            let fits = is_plain
+                && after.iter().all(|(lane, _)| *lane == out.lane)
+                && state.choose_lane(class, &after) == Some(out.lane);
+            let is_launch =
+                |paces: &mut Paces| class == Class::Short && shape.is_some_and(|shape| paces.may_go_untimed(shape));
+            if !(fits && (class == SMALL_UPLOAD || is_launch(&mut state.paces))) {
+                return;
+            }
+            state.take(None);
+            self.add_to_parcel(device, id, &after, out);
+            if class != SMALL_UPLOAD {
+                return;
+            }
+        }
+    }
+
     fn add_to_parcel(&mut self, device: usize, id: OpId, after: &Frontier, out: &mut Outgoing) {
         let lanes = &mut self.devices[device].lanes;
         for &(other, parcel) in after.iter().filter(|(other, _)| *other != out.lane) {
@@ -322,25 +369,31 @@ impl State {
         }
         lanes[out.lane].ops.push_back(id);
         let parcel = lanes[out.lane].sent;
+        if out.boxes.len() == out.ops.len() {
+            out.boxes.push(Box::default());
+        }
+        std::mem::swap(&mut out.boxes[out.ops.len()], &mut self.ops[id].job.command);
         out.ops.push(id);
-        out.commands.push(std::mem::take(&mut self.ops[id].job.command));
+        if out.ops.len() > 1 {
+            self.ops.look_ahead(id, false);
+        }
         self.mark_sent(id, out.lane as u8, parcel);
     }
 
     /// The shape is given only where launches are timed.
     #[inline]
     fn classify(&mut self, device: usize, id: OpId) -> (Class, Option<Shape>) {
-        let (Op { job, failure, .. }, state) = (&self.ops[id], &mut self.devices[device]);
+        let Op { job, failure, shape, .. } = &self.ops[id];
+        if let (Some(shape), None) = (shape, failure) {
+            let is_short = self.devices[device].paces.is_short(*shape, &job.command);
+            return (if is_short { Class::Short } else { Class::Long }, Some(*shape));
+        }
         let bytes = job.command.regions.first().map_or(0, |region| region.len);
         let class = match job.command.work {
             Work::Copy(route) if route != Route::Within => {
                 Class::Transfer { down: route == Route::Down, small: bytes <= SMALL_TRANSFER }
             }
             _ if failure.is_some() => Class::Short,
-            Work::Launch(_) => match state.times_launches.then(|| state.paces.judge(&job.command)).flatten() {
-                Some((shape, short)) => return (if short { Class::Short } else { Class::Long }, Some(shape)),
-                None => Class::Long,
-            },
             Work::Fill(_) | Work::Copy(_) | Work::CopyPitched(_) if bytes <= SMALL_COMMAND => Class::Short,
             _ => Class::Long,
         };

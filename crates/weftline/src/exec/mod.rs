@@ -20,6 +20,7 @@ mod observed;
 mod op;
 mod outcome;
 mod pace;
+mod prefetch;
 mod pump;
 mod replay;
 mod scope;
@@ -81,6 +82,8 @@ struct Shared {
     pools: Vec<Arc<Pool>>,
     /// What an idle host thread spins on; a hint, confirmed under the lock.
     host_work: Flag,
+    /// Ends a host thread's pause for a backlog to form.
+    host_hurry: Flag,
     cores: usize,
     threads: Mutex<Vec<thread::JoinHandle<()>>>,
     observer: Observer,
@@ -91,6 +94,8 @@ struct Port {
     driver: Arc<dyn Driver>,
     /// What its pump spins on; a hint, confirmed under the lock.
     work: Flag,
+    /// Ends its pump's pause for a backlog to form.
+    hurry: Flag,
 }
 
 /// On a cache line of its own, so that spinning on it does not slow the lock's users.
@@ -114,6 +119,8 @@ impl Flag {
 #[must_use]
 pub(crate) struct Followup<'a> {
     shared: &'a Arc<Shared>,
+    /// Kept apart from the other effects, so that waking a thread allocates nothing.
+    thread: Option<thread::Thread>,
     effects: Option<Box<Effects>>,
     drive: SmallVec<[u16; 4]>,
     role: Role,
@@ -122,6 +129,7 @@ pub(crate) struct Followup<'a> {
 impl Followup<'_> {
     #[inline]
     pub fn run(self) {
+        self.thread.iter().for_each(thread::Thread::unpark);
         if let Some(effects) = self.effects {
             self.shared.apply(*effects);
         }
@@ -140,8 +148,13 @@ impl Executor {
         let shared = Arc::new(Shared {
             state: Mutex::new(State::new(states, Workers::new(config.cores), config.pressure, config.observer.clone())),
             pools: std::iter::once(Pool::host(config.host_memory, config.host_bytes)).chain(pools).collect(),
-            devices: config.devices.into_iter().map(|(driver, _)| Port { driver, work: Flag::default() }).collect(),
+            devices: config
+                .devices
+                .into_iter()
+                .map(|(driver, _)| Port { driver, work: Flag::default(), hurry: Flag::default() })
+                .collect(),
             host_work: Flag::default(),
+            host_hurry: Flag::default(),
             cores: config.cores,
             threads: Mutex::default(),
             observer: config.observer,
@@ -203,8 +216,9 @@ impl Shared {
         if state.is_over() {
             state.wake_everyone();
         }
+        let thread = state.effects.threads.pop();
         let effects = (!state.effects.is_empty()).then(|| Box::new(std::mem::take(&mut state.effects)));
-        Followup { shared: self, effects, drive, role }
+        Followup { shared: self, thread, effects, drive, role }
     }
 
     fn apply(self: &Arc<Self>, effects: Effects) {
@@ -213,6 +227,13 @@ impl Shared {
         self.start_externals(effects.externals);
         effects.wakers.into_iter().for_each(|waker| run_user_code(|| waker.wake()));
         effects.garbage.into_iter().for_each(|job| run_user_code(|| drop(job)));
+    }
+
+    /// A thread is about to wait, so no more work is coming from it.
+    fn hurry(&self) {
+        sync::favour_latency();
+        self.host_hurry.set(true);
+        self.devices.iter().for_each(|port| port.hurry.set(true));
     }
 
     fn port(&self, device: usize) -> &Port {

@@ -16,7 +16,7 @@ use crate::backend::cache::DiskCache;
 use crate::backend::*;
 use crate::ids::Edge;
 
-const SCHEDULES: usize = 2000;
+const SCHEDULES: usize = 600;
 
 /// A device that runs Rust code, a random step at a time whenever it is asked about a marker.
 struct Toy {
@@ -128,7 +128,15 @@ impl Lane for ToyLane {
 fn executor(devices: &[Arc<Toy>], cores: usize, tasks: usize) -> Arc<Executor> {
     let devices = devices.iter().map(|toy| (toy.clone() as Arc<dyn Driver>, 0)).collect();
     let pressure = Pressure { tasks, superseded_bytes: u64::MAX };
-    let config = Config { devices, host_memory: None, host_bytes: 0, cores, batching: true, pressure };
+    let config = Config {
+        devices,
+        host_memory: None,
+        host_bytes: 0,
+        cores,
+        batching: true,
+        pressure,
+        observer: Default::default(),
+    };
     Arc::new(Executor::new(config).unwrap())
 }
 

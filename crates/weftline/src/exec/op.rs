@@ -8,6 +8,8 @@ use smallvec::SmallVec;
 
 use super::memory::Backing;
 use super::outcome::{Failure, Outcome};
+use super::pace::Shape;
+use super::prefetch::prefetch;
 use super::replay::Replay;
 use crate::backend::{Command, Driver, NativeCall, Route, Work};
 use crate::error::Caller;
@@ -50,7 +52,8 @@ pub(crate) struct Label {
 
 #[derive(Default)]
 pub(super) struct Job {
-    pub command: Command,
+    /// Swapped for a spent one when it is taken, so that it is neither copied nor allocated under the lock.
+    pub command: Box<Command>,
     pub extra: Option<Box<Extra>>,
 }
 
@@ -81,7 +84,7 @@ pub(super) enum Chore {
 
 impl Job {
     pub fn chore(chore: Chore) -> Self {
-        Self { command: Command::default(), extra: Some(Box::new(Extra { chore: Some(chore), ..Extra::default() })) }
+        Self { command: Box::default(), extra: Some(Box::new(Extra { chore: Some(chore), ..Extra::default() })) }
     }
 }
 
@@ -118,7 +121,9 @@ pub(super) enum Until {
     Lifted,
 }
 
+/// In this order, so that following an operation touches few cache lines.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub(super) struct Op {
     id: OpId,
     generation: u32,
@@ -134,24 +139,32 @@ pub(super) struct Op {
     /// The newest operation that runs user code on the host, among itself and all that it follows.
     pub user_code: u64,
     /// What it follows and was unfinished when it was made.
-    pub after: SmallVec<[OpId; 4]>,
-    pub links: SmallVec<[Link; 4]>,
+    pub after: SmallVec<[OpId; 6]>,
+    pub links: SmallVec<[Link; 5]>,
     /// The epochs of its queue and of the runtime, which it holds open.
     pub epochs: [OpId; 2],
     pub queue: u64,
     pub label: Option<Label>,
     pub tally: Tally,
+    /// Of a kernel launch whose length matters.
+    pub shape: Option<Shape>,
     pub failure: Option<Arc<Failure>>,
     pub outcome: Arc<Outcome>,
     pub wakers: Vec<Waker>,
     pub job: Job,
 }
 
+const RECENT: usize = 1024;
+/// How many operations ahead a thread that works through them prefetches.
+const LOOKAHEAD: usize = 3;
+
 /// An id is a slot's index under its generation, which starts at 1.
 #[derive(Default)]
 pub(super) struct Ops {
     slots: Vec<Op>,
     free: Vec<u32>,
+    /// The slots of the latest operations, by their sequence numbers modulo `RECENT`.
+    recent: Vec<u32>,
     pub unfinished: usize,
 }
 
@@ -173,7 +186,16 @@ impl Ops {
             self.slots.push(Op::default());
             self.slots.len() as u32 - 1
         });
+        self.recent.resize(RECENT, 0);
+        self.recent[sequence as usize % RECENT] = slot;
+        // What the next operation points to can be asked for only once its slot has come, so that is one further ahead.
+        if let [.., later, next] = self.free[..] {
+            prefetch(&self.slots[later as usize]);
+            prefetch(&*self.slots[next as usize].job.command);
+            prefetch(&*self.slots[next as usize].outcome);
+        }
         let op = &mut self.slots[slot as usize];
+        op.shape = None;
         op.generation += 1;
         op.id = OpId(u64::from(op.generation) << 32 | u64::from(slot));
         (op.sequence, op.site, op.stage, op.user_code) = (sequence, site, Stage::Unsent, 0);
@@ -185,6 +207,17 @@ impl Ops {
         }
         self.unfinished += 1;
         op.id
+    }
+
+    /// Prefetches what a thread will want that takes operations in about the order of their submission, and is at `id`.
+    #[inline]
+    pub fn look_ahead(&self, id: OpId, with_commands: bool) {
+        let ahead = |steps: usize| &self.slots[self.recent[(self[id].sequence as usize + steps) % RECENT] as usize];
+        prefetch(ahead(LOOKAHEAD));
+        if with_commands {
+            prefetch(&*ahead(1).job.command);
+            prefetch(&*ahead(1).outcome);
+        }
     }
 
     #[inline]

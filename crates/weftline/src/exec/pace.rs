@@ -49,34 +49,23 @@ impl Pace {
 pub(super) struct Paces(FxHashMap<usize, Pace>);
 
 impl Paces {
-    /// The launch's shape, and whether it is expected to be short. `None` for any other command.
+    /// Whether the launch, which has this shape, is expected to be short.
     #[inline]
-    pub fn judge(&mut self, command: &Command) -> Option<(Shape, bool)> {
-        let Work::Launch(launch) = &command.work else { return None };
-        let bits = |value: u64| (u64::BITS - value.leading_zeros()) as u8;
-        let mut magnitudes = [0; 8];
-        magnitudes[0] = launch.geometry.items.iter().map(|items| bits(*items as u64) - 1).sum();
-        magnitudes[1] = bits(command.regions.iter().fold(0, |all, region| all | region.len as u64));
-        let (mut values, mut slots) = (&launch.arguments.values[..], magnitudes[2..].iter_mut());
-        for argument in &launch.arguments.list {
-            if let (Argument::Value(len), true) = (argument, slots.len() > 0) {
-                let (value, rest) = values.split_at(*len as usize);
-                let word = value.iter().take(8).rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
-                slots.next().into_iter().for_each(|slot| *slot = bits(word));
-                values = rest;
-            }
-        }
+    pub fn is_short(&mut self, shape: Shape, command: &Command) -> bool {
+        self.0.get(&shape.function).map(|pace| pace.is_short(shape.magnitudes)).unwrap_or_else(|| {
+            self.introduce(shape, command);
+            false
+        })
+    }
 
-        let shape = Shape { function: Arc::as_ptr(&launch.function) as usize, magnitudes: Magnitudes(magnitudes) };
-        if let Some(pace) = self.0.get(&shape.function) {
-            return Some((shape, pace.is_short(shape.magnitudes)));
-        }
+    #[cold]
+    fn introduce(&mut self, shape: Shape, command: &Command) {
+        let Work::Launch(launch) = &command.work else { return };
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, pace| pace.function.strong_count() > 0);
             self.0.reserve(self.0.len());
         }
         self.0.insert(shape.function, Pace { function: Arc::downgrade(&launch.function), ..Pace::default() });
-        Some((shape, false))
     }
 
     /// Whether to time a launch that goes out alone. If so, `record` must follow.
@@ -87,6 +76,12 @@ impl Paces {
         pace.since_sample = if wanted { 0 } else { pace.since_sample.saturating_add(1) };
         pace.samples_out += u8::from(wanted);
         wanted
+    }
+
+    /// Whether a short launch can do without a marker of its own, as no sample of it is due.
+    pub fn may_go_untimed(&mut self, shape: Shape) -> bool {
+        let pace = self.0.get_mut(&shape.function).filter(|pace| pace.since_sample < SHORT_SAMPLE_GAP);
+        pace.map(|pace| pace.since_sample += 1).is_some()
     }
 
     /// `short` is `None` if the driver gave no time.
@@ -115,6 +110,27 @@ impl Paces {
 }
 
 impl Shape {
+    /// `None` for anything but a launch.
+    #[inline]
+    pub fn of(command: &Command) -> Option<Self> {
+        let Work::Launch(launch) = &command.work else { return None };
+        let bits = |value: u64| (u64::BITS - value.leading_zeros()) as u8;
+        let mut magnitudes = [0; 8];
+        magnitudes[0] = launch.geometry.items.iter().map(|items| bits(*items as u64) - 1).sum();
+        magnitudes[1] = bits(command.regions.iter().fold(0, |all, region| all | region.len as u64));
+        let (mut values, mut slots) = (&launch.arguments.values[..], magnitudes[2..].iter_mut());
+        for argument in &launch.arguments.list {
+            if let (Argument::Value(len), true) = (argument, slots.len() > 0) {
+                let (value, rest) = values.split_at(*len as usize);
+                let word = value.iter().take(8).rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
+                slots.next().into_iter().for_each(|slot| *slot = bits(word));
+                values = rest;
+            }
+        }
+
+        Some(Self { function: Arc::as_ptr(&launch.function).addr(), magnitudes: Magnitudes(magnitudes) })
+    }
+
     pub fn same_kernel(&self, other: &Self) -> bool {
         self.function == other.function
     }

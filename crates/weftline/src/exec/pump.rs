@@ -13,7 +13,12 @@ use super::sync::{self, thread};
 use super::{Port, Shared};
 
 /// How long it stays in charge of sending after the last batch.
-const BURST_LINGER: Duration = sync::linger(150);
+const BURST_LINGER: Duration = sync::linger(500);
+/// How long it lets a backlog form after a batch that took all there was, unless a thread starts to wait. Small batches
+/// cost the driver more, and taking the lock for them slows the submitting thread.
+const GATHER: Duration = Duration::from_micros(30);
+/// While it has launches to send, it asks what has finished no more often than this.
+const BURST_POLL: Duration = Duration::from_micros(100);
 /// How long it spins for an end that something waits for. On a CPU device that takes time from the kernels.
 const GPU_SPIN: Duration = Duration::from_millis(1);
 const CPU_SPIN: Duration = Duration::from_micros(30);
@@ -102,9 +107,17 @@ impl Shared {
         let port = self.port(index);
         let spin = if port.driver.description().is_cpu { CPU_SPIN } else { GPU_SPIN };
         let (mut last_progress, mut last_batch) = (Instant::now(), Instant::now());
+        let (mut role, mut last_poll) = (Role::Watcher, Instant::now());
         loop {
-            let progress = self.drive(index, Role::Watcher);
+            let progress = self.drive(index, role);
+            if progress.drained && role != Role::Watcher {
+                sync::spin_until(GATHER, || port.hurry.is_raised());
+            }
+            port.hurry.set(false);
             let now = Instant::now();
+            if role != (Role::Batcher { polls: false }) {
+                last_poll = now;
+            }
             let mut state = self.lock();
             if state.is_over() {
                 return;
@@ -115,6 +128,7 @@ impl Shared {
             if std::mem::take(&mut pump.stirred) || progress.any {
                 last_progress = now;
             }
+            // Round trips never batch, and are quicker sent by their own thread.
             if std::mem::take(&mut pump.invited) || progress.batched {
                 (pump.in_charge, last_batch) = (true, now);
             }
@@ -131,11 +145,13 @@ impl Shared {
             };
             pump.attention = attention;
             pump.in_charge &= attention == Attention::Awake;
+            let polls = watched && !can_send || now - last_poll >= BURST_POLL;
+            role = if pump.in_charge { Role::Batcher { polls } } else { Role::Watcher };
             // While another thread has the seat there is nothing to spin for.
             port.work.set(can_send && device.seat.is_some());
             drop(state);
             match attention {
-                Attention::Awake => drop(sync::spin_until(SPIN_STEP, || port.work.is_raised())),
+                Attention::Awake => _ = sync::spin_until(SPIN_STEP, || port.work.is_raised()),
                 Attention::Napping => sync::nap((idle / 16).min(LONGEST_NAP)),
                 Attention::Ticking => sync::nap(LAZY_TICK),
                 Attention::Asleep => thread::park(),

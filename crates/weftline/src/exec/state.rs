@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::external::{self, is_external};
 use super::lanes::DeviceState;
 use super::memory::Backing;
 use super::observed::Observer;
-use super::op::{Chore, Job, Label, Link, Ops, Site, Stage, Tally, Until};
+use super::op::{Chore, Label, Link, Ops, Site, Stage, Tally, Until};
 use super::outcome::{Failure, Ticket};
 use super::scope::Epochs;
 use super::sync::thread::Thread;
@@ -46,9 +47,9 @@ pub(crate) struct Pressure {
 
 #[derive(Default)]
 pub(super) struct Effects {
-    pub threads: Vec<Thread>,
+    pub threads: SmallVec<[Thread; 2]>,
     pub wakers: Vec<Waker>,
-    pub garbage: Vec<Job>,
+    pub garbage: Vec<Box<dyn Send>>,
     pub new_workers: Vec<usize>,
     pub externals: Vec<external::Ready>,
 }
@@ -211,7 +212,7 @@ impl State {
             self.urgency -= usize::from(std::mem::take(&mut op.held));
             match op.site {
                 Site::Nowhere => self.finishing.push(id),
-                Site::Host if is_external(&op.job) => self.hand_over(id),
+                Site::Host if op.shape.is_none() && is_external(&op.job) => self.hand_over(id),
                 Site::Host => self.workers.ready.push_back(id),
                 Site::Device(device) => self.devices[usize::from(device)].ready.push_back(id),
             }
@@ -311,7 +312,7 @@ impl State {
                     self.load.superseded_bytes -= superseded;
                     self.give_back(backing);
                 }
-                _ => self.effects.garbage.push(Job { extra: Some(extra), ..Job::default() }),
+                _ => self.effects.garbage.push(extra),
             }
         }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::issue::Role;
 use super::op::{Chore, Job, Label, Site, Tally};
+use super::pace::Shape;
 use super::state::State;
 use super::sync::MutexGuard;
 use super::{Backing, Executor, Followup, Replay, Scope, Shared, Storage, Ticket};
-use crate::backend::{Region, Route, Work};
+use crate::backend::{HostMemory, Region, Route, Work};
 use crate::error::Error;
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
 
@@ -104,7 +105,12 @@ impl<'a> Session<'a> {
         after: impl Iterator<Item = Edge>,
     ) -> OpId {
         let Submission { site, work, replay, tally, label, is_task } = submission;
-        let pins_host = matches!(work, Work::Copy(Route::Up | Route::Down));
+        let pins_host = match (&work, site) {
+            (Work::Copy(Route::Up | Route::Down), Site::Device(device)) => {
+                self.shared.port(device.into()).driver.description().host_memory == HostMemory::Pinnable
+            }
+            _ => false,
+        };
         let state = &mut *self.state;
         let id = state.create(site, Some(label));
         let op = &mut state.ops[id];
@@ -129,6 +135,14 @@ impl<'a> Session<'a> {
                 }
             }
             op.job.command.regions.push(region);
+        }
+
+        // Each host task is new code, so there is nothing to learn of it.
+        let is_paced = |device: u16| state.devices[usize::from(device)].times_launches;
+        if matches!(tally, Tally::Launches(_))
+            && (site == Site::Host || matches!(site, Site::Device(device) if is_paced(device)))
+        {
+            op.shape = Shape::of(&op.job.command);
         }
 
         after.for_each(|edge| state.follow(id, edge));

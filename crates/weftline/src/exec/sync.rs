@@ -14,6 +14,7 @@ use shuttle as model;
 pub(super) use self::model::sync::atomic::AtomicBool;
 pub(super) use self::model::sync::{Mutex, MutexGuard};
 pub(super) use self::model::{thread, thread_local};
+use crate::contention::{History, take_turn};
 
 /// Whether spinning can help. Under the model checker it would only multiply the schedules.
 const SPINS: bool = cfg!(not(weftline_shuttle));
@@ -24,19 +25,23 @@ pub(super) const fn linger(micros: u64) -> Duration {
     Duration::from_micros(if SPINS { micros } else { 0 })
 }
 
+/// The longest that a thread stays away from a contended lock. The lock's other user has work that depends on this
+/// thread's, so turns are short.
+const LONGEST_PAUSE: Duration = Duration::from_micros(8);
+
+std::thread_local!(static HISTORY: History = const { History::new() });
+
 /// Takes a lock that is held for a few microseconds at most, which is less than going to sleep costs.
 #[inline]
 pub(super) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    if SPINS {
-        for attempt in 0..48 {
-            if let Ok(guard) = mutex.try_lock() {
-                return guard;
-            }
-            (0..4 + attempt).for_each(|_| std::hint::spin_loop());
-        }
-    }
     // No user code runs under these locks, so poison would mean a bug that has been reported already.
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    let queue = || mutex.lock().unwrap_or_else(PoisonError::into_inner);
+    if SPINS { take_turn(&HISTORY, LONGEST_PAUSE, || mutex.try_lock().ok(), queue) } else { queue() }
+}
+
+/// Makes the calling thread's next contended lock a quick one, since a result is being waited for.
+pub(super) fn favour_latency() {
+    HISTORY.with(History::forget);
 }
 
 /// Spins until `ready` or for `limit`, letting other threads have the core, and says which it was.

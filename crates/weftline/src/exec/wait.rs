@@ -96,6 +96,7 @@ impl Executor {
 
 impl Shared {
     fn wait(self: &Arc<Self>, ticket: &Ticket) {
+        sync::favour_latency();
         while !ticket.is_done() {
             let mut state = self.lock();
             let Some(Stop { device, lane, parcel, marker }) = state.next_stop(ticket.op) else {
@@ -128,6 +129,7 @@ impl Shared {
 
     /// True if the operation is done already.
     fn leave_waker(self: &Arc<Self>, op: OpId, waker: Waker) -> bool {
+        self.hurry();
         let (mut waker, mut state) = (Some(waker), self.lock());
         let done = !state.ops.is_pending(op);
         if !done && !state.ops[op].wakers.iter().any(|known| waker.as_ref().is_some_and(|waker| known.will_wake(waker)))
@@ -173,8 +175,8 @@ impl State {
             return None;
         };
         let (device, lane) = (usize::from(device), usize::from(lane));
-        // While the pump works through a backlog, a second thread in the driver would only slow it.
-        let state = Some(&self.devices[device]).filter(|state| state.lost.is_none() && !state.pump.in_charge)?;
+        // While a backlog is being sent, a second thread in the driver would only slow it.
+        let state = Some(&self.devices[device]).filter(|state| state.lost.is_none() && !state.is_being_fed())?;
         Some(Stop { device, lane, parcel: send, marker: state.lanes[lane].marker(send)? })
     }
 }

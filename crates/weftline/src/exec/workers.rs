@@ -15,7 +15,7 @@ use super::state::{Effects, State};
 use super::sync::{self, thread};
 use super::{Shared, run_user_code};
 use crate::backend::host;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::ids::OpId;
 use crate::trace::HostRow;
 
@@ -23,6 +23,10 @@ use crate::trace::HostRow;
 const SHORT: Duration = Duration::from_micros(5);
 /// How long a thread looks for more work before it sleeps.
 const SPIN: Duration = Duration::from_micros(60);
+/// After this many short launches in a row, a thread that runs out of work lets a backlog form for `GATHER`, unless a
+/// thread starts to wait. Taking each launch as it comes would have it fight the submitting thread for the lock.
+const BURST: u32 = 4;
+const GATHER: Duration = Duration::from_micros(50);
 const WATCH_TICK: Duration = Duration::from_millis(1);
 /// Ticks that the watchdog lingers for, and that it allows tasks which are computing, not blocked.
 const PATIENCE: u32 = 1 + (sync::linger(50_000).as_micros() / WATCH_TICK.as_micros()) as u32;
@@ -104,7 +108,6 @@ impl Workers {
 /// An operation that a thread has taken.
 struct Taken {
     op: OpId,
-    job: Job,
     skipped: bool,
     short: bool,
     sample: Option<Shape>,
@@ -118,7 +121,7 @@ impl State {
         if self.workers.searching == 0 {
             let workers = &self.workers;
             if workers.running == 0
-                || workers.running < workers.cores && (workers.running_long > 0 || !self.judge(next).1)
+                || workers.running < workers.cores && (workers.running_long > 0 || !self.is_short_on_host(next))
             {
                 self.workers.add_searcher(&mut self.effects);
             } else {
@@ -128,24 +131,25 @@ impl State {
         true
     }
 
-    /// A kernel launch's shape, and whether the operation is short. Each host task is new code, so none is.
-    fn judge(&mut self, op: OpId) -> (Option<Shape>, bool) {
+    fn is_short_on_host(&mut self, op: OpId) -> bool {
         let op = &self.ops[op];
-        let is_kernel = matches!(op.tally, super::Tally::Launches(_));
-        let judged = is_kernel.then(|| self.workers.paces.judge(&op.job.command)).flatten();
-        (judged.map(|(shape, _)| shape), judged.is_some_and(|(_, short)| short))
+        op.shape.is_some_and(|shape| self.workers.paces.is_short(shape, &op.job.command))
     }
 
-    fn take_host_work(&mut self) -> Option<Taken> {
+    /// Swaps the next operation's job for the thread's spent one.
+    fn take_host_work(&mut self, job: &mut Job) -> Option<Taken> {
         let op = self.workers.ready.pop_front()?;
-        let (shape, short) = self.judge(op);
-        let (workers, skipped) = (&mut self.workers, self.ops[op].failure.is_some());
+        self.ops.look_ahead(op, true);
+        let short = self.is_short_on_host(op);
+        let (workers, taken) = (&mut self.workers, &mut self.ops[op]);
         workers.searching -= 1;
         workers.running += 1;
         workers.running_long += usize::from(!short);
         workers.starts += 1;
-        let sample = shape.filter(|shape| !skipped && workers.paces.wants_sample(*shape, short));
-        Some(Taken { op, job: std::mem::take(&mut self.ops[op].job), skipped, short, sample })
+        std::mem::swap(job, &mut taken.job);
+        let skipped = taken.failure.is_some();
+        let sample = taken.shape.filter(|shape| !skipped && workers.paces.wants_sample(*shape, short));
+        Some(Taken { op, skipped, short, sample })
     }
 }
 
@@ -179,19 +183,20 @@ impl Shared {
         let pool = pool.panic_handler(|_| tracing::error!("a job that a task spawned on rayon panicked"));
         let shared = self.clone();
         pool.build()
-            .map_err(|error| Error::new(ErrorKind::Driver, error.to_string()))?
+            .map_err(|error| crate::Error::new(crate::ErrorKind::Driver, error.to_string()))?
             .spawn(move || shared.work(index));
         Ok(())
     }
 
     fn work(self: &Arc<Self>, index: usize) {
-        let (mut state, mut may_spin) = (self.lock(), true);
+        let mut job = Job::default();
+        let (mut state, mut may_spin, mut streak) = (self.lock(), true, 0u32);
         loop {
-            if let Some(Taken { op, job, skipped, short, sample }) = state.take_host_work() {
+            if let Some(Taken { op, skipped, short, sample }) = state.take_host_work(&mut job) {
                 // With its task still to run, this thread must not get caught up in a driver.
                 self.unlock(state, Role::Bystander).run();
                 let start = (sample.is_some() || self.observer.is_on()).then(Instant::now);
-                let result = self.run_job(job, skipped);
+                let result = self.run_job(&mut job, skipped);
                 let times = start.map(|start| start..Instant::now());
                 let sample = sample.zip(times.as_ref().map(|times| times.end - times.start <= SHORT));
 
@@ -206,13 +211,14 @@ impl Shared {
                 sample.into_iter().for_each(|(shape, short)| workers.paces.record(shape, Some(short)));
                 result.unwrap_or_else(|error| state.fail(op, error));
                 state.finish(op);
-                may_spin = true;
+                (may_spin, streak) = (true, if short { streak.saturating_add(1) } else { 0 });
                 if state.workers.ready.is_empty() {
                     // Not a searcher meanwhile, as a driver may stall.
                     let drives = state.devices.iter().any(|device| !device.ready.is_empty());
                     state.workers.searching -= usize::from(drives);
                     self.unlock(state, if drives { Role::Helper } else { Role::Bystander }).run();
                     if !drives && self.cores > 1 {
+                        streak = if self.let_backlog_form(streak) { streak } else { 0 };
                         may_spin = sync::spin_until(SPIN, || self.host_work.is_raised());
                     }
                     state = self.lock();
@@ -229,9 +235,21 @@ impl Shared {
                 if !self.sleep(index) {
                     return;
                 }
-                (state, may_spin) = (self.lock(), true);
+                (state, may_spin, streak) = (self.lock(), true, 0);
             }
         }
+    }
+
+    /// Pauses if a burst is going on. False if a thread has started to wait, which ends the burst.
+    fn let_backlog_form(&self, streak: u32) -> bool {
+        let pause = if streak >= BURST { GATHER } else { Duration::ZERO };
+        let is_hurried =
+            self.host_hurry.is_raised() || !pause.is_zero() && sync::spin_until(pause, || self.host_hurry.is_raised());
+        if is_hurried {
+            self.host_hurry.set(false);
+            sync::favour_latency();
+        }
+        !is_hurried
     }
 
     /// Sleeps until the worker is called, and counted as searching again. False means that it is to end.
@@ -251,8 +269,8 @@ impl Shared {
         }
     }
 
-    /// Also drops the job, so that what a task captured is gone by the time its event is done.
-    fn run_job(&self, mut job: Job, skipped: bool) -> Result<()> {
+    /// Also empties the job, so that what a task captured is gone by the time its event is done.
+    fn run_job(&self, job: &mut Job, skipped: bool) -> Result<()> {
         let result = match job.extra.as_deref() {
             _ if skipped => Ok(()),
             Some(super::op::Extra { chore: Some(chore), .. }) => self.run_chore(chore),
@@ -263,7 +281,8 @@ impl Shared {
                 unsafe { host::run(&job.command) }
             }
         };
-        run_user_code(|| drop(job));
+        job.command.regions.clear();
+        run_user_code(|| drop((std::mem::take(&mut job.command.work), job.extra.take())));
         result
     }
 

@@ -24,6 +24,8 @@ pub(super) struct Memory {
     pub limits: MemoryLimits,
     /// The limit, or less once the driver has refused to give that much.
     pub budget: usize,
+    /// Whether the driver has been asked for all of the budget at once.
+    is_proven: bool,
     pub live_bytes: usize,
     /// Bytes that become free when an operation finishes, oldest first, and that no new block has claimed.
     credits: VecDeque<(usize, OpId)>,
@@ -36,7 +38,16 @@ pub(super) struct Memory {
 impl Memory {
     pub fn new(limits: MemoryLimits) -> Self {
         let (credits, blocks, victims) = Default::default();
-        Self { limits, budget: limits.limit, live_bytes: 0, credits, credit_bytes: 0, blocks, victims }
+        Self {
+            limits,
+            budget: limits.limit,
+            is_proven: false,
+            live_bytes: 0,
+            credits,
+            credit_bytes: 0,
+            blocks,
+            victims,
+        }
     }
 
     pub fn check_block(&self, memory: MemoryId, bytes: usize) -> Result<(), Refusal> {
@@ -58,13 +69,18 @@ impl Memory {
 
     /// Whatever made the driver refuse may be gone by now.
     pub fn trust_limit_if_empty(&mut self) {
-        if self.live_bytes == 0 {
-            self.budget = self.limits.limit;
+        if self.live_bytes == 0 && self.budget < self.limits.limit {
+            (self.budget, self.is_proven) = (self.limits.limit, false);
         }
     }
 
     fn held_bytes(&self) -> usize {
         self.live_bytes + self.credit_bytes
+    }
+
+    /// What is known to fit. The margin is for the driver's rounding, which differs with the sizes of the blocks.
+    fn safe_budget(&self) -> usize {
+        self.held_bytes() - self.held_bytes() / 16
     }
 
     fn collect_credits(&mut self, schedule: &impl Schedule) {
@@ -82,16 +98,32 @@ impl Memory {
 }
 
 impl Planner {
-    /// Those of `needs` that fit without waiting for anything.
-    pub fn fitting_now(&mut self, needs: impl Iterator<Item = Need>, schedule: &impl Schedule) -> Vec<Need> {
-        let mut taken = vec![0usize; self.memories.len()];
-        let fits = |need: &Need| {
+    /// Those of `needs` that fit without waiting for anything. The others get their storage later, when a refusal could
+    /// only fail the task, so the driver must be known to have the whole budget.
+    pub fn fitting_now(&mut self, needs: &[Need], schedule: &impl Schedule) -> Result<Vec<Need>, Refusal> {
+        let (mut taken, mut fitting) = (vec![0usize; self.memories.len()], Vec::new());
+        for need in needs {
             let (memory, taken) = (&mut self.memories[need.memory.index()], &mut taken[need.memory.index()]);
-            let fits = need.memory == MemoryId::HOST || memory.shortfall(*taken + need.interval.len(), schedule) == 0;
-            *taken += if fits { need.interval.len() } else { 0 };
-            fits
-        };
-        needs.filter(fits).collect()
+            if need.memory == MemoryId::HOST || memory.shortfall(*taken + need.interval.len(), schedule) == 0 {
+                *taken += need.interval.len();
+                fitting.push(need.clone());
+            } else if !memory.is_proven && !schedule.is_committed() {
+                return Err(Refusal::Probe {
+                    memory: need.memory,
+                    bytes: memory.budget.saturating_sub(memory.held_bytes()),
+                });
+            }
+        }
+        Ok(fitting)
+    }
+
+    /// The answer to a `Probe`.
+    pub fn settle_budget(&mut self, memory: MemoryId, is_there: bool) {
+        let memory = &mut self.memories[memory.index()];
+        if !is_there {
+            memory.budget = memory.budget.min(memory.safe_budget());
+        }
+        memory.is_proven = true;
     }
 
     pub(super) fn add_block(&mut self, need: &Need, schedule: &mut impl Schedule) -> BlockId {
@@ -222,8 +254,7 @@ impl Planner {
         let memory = &mut self.memories[id.index()];
         memory.collect_credits(schedule);
         let (held, live) = (memory.held_bytes(), memory.live_bytes);
-        // The margin is for the driver's rounding, since a later block may be promised room before the driver is asked.
-        memory.budget = (held - held / 16).max(bytes).min(memory.limits.limit);
+        (memory.budget, memory.is_proven) = (memory.safe_budget().max(bytes).min(memory.limits.limit), true);
         while self.memories[id.index()].live_bytes > live.saturating_sub(bytes) {
             let Some(victim) = self.next_victim(id, schedule) else { break };
             self.evict(victim, schedule);

@@ -122,6 +122,12 @@ pub(crate) enum Refusal {
     },
     /// Get this storage from the drivers, which the planner may not wait for, and ask again.
     Needs(Vec<Need>),
+    /// Eviction is about to begin. See whether the driver has these last bytes of the budget, `settle_budget`, and ask
+    /// again.
+    Probe {
+        memory: MemoryId,
+        bytes: usize,
+    },
     /// The task is within the limit, but larger than the driver has been seen to give. `make_room`, and ask again.
     Unproven {
         memory: MemoryId,
@@ -135,6 +141,8 @@ pub(crate) trait Schedule {
     /// False only if no operation is `Failed` and no memory is lost.
     fn has_failures(&self) -> bool;
     fn is_lost(&self, memory: MemoryId) -> bool;
+    /// Whether it is too late to stop and ask a driver anything.
+    fn is_committed(&self) -> bool;
     /// Whether storage for these blocks is at hand.
     fn has_storage(&self, needs: &[Need]) -> bool;
     /// Gives a block storage once `after` have made room. `OpId::NONE` means that it has it already.

@@ -83,9 +83,10 @@ impl Planner {
         complete
     }
 
+    #[inline(never)]
     fn place_in_new(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
         let needs = self.needs(request, schedule)?;
-        let at_once = self.fitting_now(needs.iter().cloned(), schedule);
+        let at_once = self.fitting_now(&needs, schedule)?;
         if !schedule.has_storage(&at_once) {
             return Err(Refusal::Needs(at_once));
         }
@@ -110,6 +111,22 @@ impl Planner {
     /// The best block that can take the span: one that holds its values, else the largest.
     #[inline]
     fn choose(&mut self, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> Option<BlockId> {
+        // Nearly always a buffer has one block in a memory, and nothing stands in the way of using it.
+        let blocks = &self.buffers[span.buffer].blocks[..];
+        if purpose == Purpose::Task && blocks.len() <= FEW_BLOCKS && !schedule.has_failures() {
+            let mut here =
+                blocks.iter().map(|id| (*id, &self.blocks[*id])).filter(|(_, block)| block.memory == span.memory);
+            if let (Some((id, block)), None) = (here.next(), here.next())
+                && block.pins.is_empty()
+            {
+                return covers(&block.interval, &span.range).then_some(id);
+            }
+        }
+        self.choose_among_several(span, purpose, schedule)
+    }
+
+    #[inline(never)]
+    fn choose_among_several(&mut self, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> Option<BlockId> {
         let buffer = &self.buffers[span.buffer];
         let fits =
             |id: &BlockId| self.blocks[*id].memory == span.memory && covers(&self.blocks[*id].interval, &span.range);
@@ -211,7 +228,7 @@ impl Planner {
             kept.into_iter().for_each(|block| self.blocks[block].last_used = self.clock.saturating_sub(1));
             self.places.iter_mut().filter(|place| place.memory == memory).for_each(|place| place.block = UNPLACED);
             needs = self.unplaced(spans, |other| other == memory);
-            self.memories[memory.index()].check_task(memory, total(&needs), schedule.has_storage(&needs))?;
+            self.memories[memory.index()].check_task(memory, total(&needs), schedule.is_committed())?;
         }
 
         let state = &self.memories[memory.index()];

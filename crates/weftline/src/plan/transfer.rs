@@ -25,6 +25,7 @@ impl Planner {
         }
     }
 
+    #[inline(never)]
     fn fill_stale_runs(&mut self, block: BlockId, range: Range<usize>, schedule: &mut impl Schedule) {
         let (buffer, memory) = (self.blocks[block].buffer, self.blocks[block].memory);
         let mut stale = SmallVec::<[(Range<usize>, Option<BlockId>); 4]>::new();

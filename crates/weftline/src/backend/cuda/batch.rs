@@ -1,10 +1,14 @@
 //! Runs of launches as reusable chains: graphs in which each node follows the one before.
 //!
-//! Making a chain costs several launches for each node. So a run is at first cut into pieces whose lengths are powers
-//! of two, which few chains serve. A length gets a chain of its own once the cutting has cost about as much.
+//! Making a chain costs several launches for each node, and giving a node another kernel costs far more than giving it
+//! other arguments. So a run is at first cut into pieces whose lengths are powers of two, which a few general chains
+//! serve. A sequence of kernels that keeps coming, as a piece or as a whole run, earns a chain of its own.
 
+use std::hash::Hasher;
 use std::ops::Range;
+use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use super::api::Handle;
@@ -17,62 +21,106 @@ use crate::error::Result;
 
 /// Launching a chain costs less than one plain launch does, so even two pay.
 const SHORTEST_CHAIN: usize = 2;
+/// How often a piece must come before rewriting its kernels has cost about as much as a chain does.
+const PIECE_SIGHTINGS: usize = 4;
+/// The nodes of all earned chains together, and the sequences that are counted, before it all starts afresh.
+const MAX_EARNED_NODES: usize = 4096;
+const MAX_SEQUENCES: usize = 4096;
 
-/// Where each chain's piece lies in the run. No two are equally long, and what follows the last is sent singly.
-pub(super) type Pieces = SmallVec<[Range<usize>; 5]>;
+/// Names a chain. Sequences whose hashes collide merely share one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    length: usize,
+    /// `None` for the general chain of that length.
+    kernels: Option<u64>,
+}
 
-/// One lane's chains, by their length. Every method needs the context to be current.
+/// Part of a run, and the chain that holds it. No two pieces of a run are equally long, so none share a chain.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Piece {
+    pub launches: Range<usize>,
+    chain: Key,
+}
+
+/// What follows the last is sent singly.
+pub(super) type Pieces = SmallVec<[Piece; 5]>;
+
+/// One lane's chains. Every method needs the context to be current.
+#[derive(Default)]
 pub(super) struct Chains {
-    chains: [Option<Graph>; MAX_BATCH + 1],
-    times_cut: [u8; MAX_BATCH + 1],
+    chains: FxHashMap<Key, Graph>,
+    /// How often each sequence has come; `usize::MAX` once it has earned a chain.
+    sightings: FxHashMap<Key, usize>,
+    earned_nodes: usize,
 }
 
 impl Chains {
-    pub fn new() -> Self {
-        Self { chains: [const { None }; MAX_BATCH + 1], times_cut: [0; MAX_BATCH + 1] }
-    }
-
     /// Makes chains hold the run, and sends nothing. `None` if they cannot.
     pub fn prepare(&mut self, primary: Primary, encoder: &mut Encoder, launches: &[Command]) -> Option<Pieces> {
-        let can_chain = |command: &Command| match &command.work {
-            Work::Launch(launch) => Kernel::of(&launch.function).is_ok_and(|kernel| !kernel.has_clusters),
-            _ => false,
+        let identify = |command: &Command| match &command.work {
+            Work::Launch(launch) if Kernel::of(&launch.function).is_ok_and(|kernel| !kernel.has_clusters) => {
+                Some(Arc::as_ptr(&launch.function).addr())
+            }
+            _ => None,
         };
-        if launches.len() > MAX_BATCH || !launches.iter().all(can_chain) {
-            return None;
-        }
-        let pieces = self.cut(launches.len());
+        let kernels: SmallVec<[usize; MAX_BATCH]> = launches.iter().map(identify).collect::<Option<_>>()?;
+        let pieces = self.cut(&kernels);
         for piece in &pieces {
-            let (slot, launches) = (&mut self.chains[piece.len()], &launches[piece.clone()]);
-            let patched = slot.as_mut().is_some_and(|chain| {
+            let launches = &launches[piece.launches.clone()];
+            let patched = self.chains.get_mut(&piece.chain).is_some_and(|chain| {
                 launches.iter().enumerate().all(|(index, launch)| chain.patch(encoder, index, launch).is_ok())
             });
             if !patched {
-                *slot = Graph::new(primary, encoder, launches, |index| index.checked_sub(1)).ok();
-                slot.as_ref()?;
+                self.chains.remove(&piece.chain);
+                self.chains
+                    .insert(piece.chain, Graph::new(primary, encoder, launches, |index| index.checked_sub(1)).ok()?);
             }
         }
         Some(pieces)
     }
 
-    fn cut(&mut self, length: usize) -> Pieces {
-        let times_cut = &mut self.times_cut[length];
-        let is_common = usize::from(*times_cut) >= length / 2;
-        *times_cut = times_cut.saturating_add(1);
-        let (mut pieces, mut start) = (Pieces::new(), 0);
+    fn cut(&mut self, kernels: &[usize]) -> Pieces {
+        if self.sightings.len() >= MAX_SEQUENCES {
+            self.chains.retain(|key, _| key.kernels.is_none());
+            (self.sightings, self.earned_nodes) = Default::default();
+        }
+        let (mut pieces, mut start, length) = (Pieces::new(), 0, kernels.len());
+        // A whole run saves only the launches of its pieces, so it must come more often than they.
+        if let Some(chain) = (!length.is_power_of_two()).then(|| self.earned(kernels, 2 * length)).flatten() {
+            pieces.push(Piece { launches: 0..length, chain });
+            return pieces;
+        }
         while length - start >= SHORTEST_CHAIN {
-            let end = if is_common { length } else { start + (1 << (length - start).ilog2()) };
-            pieces.push(start..end);
-            start = end;
+            let launches = start..start + (1 << (length - start).ilog2());
+            let general = Key { length: launches.len(), kernels: None };
+            start = launches.end;
+            pieces.push(Piece {
+                chain: self.earned(&kernels[launches.clone()], PIECE_SIGHTINGS).unwrap_or(general),
+                launches,
+            });
         }
         pieces
     }
 
+    /// Counts a sighting, and gives the sequence's own chain if it has come more than `often` times.
+    fn earned(&mut self, kernels: &[usize], often: usize) -> Option<Key> {
+        let mut hasher = FxHasher::default();
+        kernels.iter().for_each(|kernel| hasher.write_usize(*kernel));
+        let key = Key { length: kernels.len(), kernels: Some(hasher.finish()) };
+        let sightings = self.sightings.entry(key).or_default();
+        *sightings = sightings.saturating_add(1);
+        if *sightings != usize::MAX && *sightings > often && self.earned_nodes + key.length <= MAX_EARNED_NODES {
+            *sightings = usize::MAX;
+            self.earned_nodes += key.length;
+        }
+        (*sightings == usize::MAX).then_some(key)
+    }
+
     /// # Safety
     /// As for [`Lane::enqueue`](crate::backend::Lane::enqueue), for the launches that `prepare` last put in this piece.
-    pub unsafe fn launch(&self, piece: &Range<usize>, stream: Handle) -> Result<()> {
+    pub unsafe fn launch(&self, piece: &Piece, stream: Handle) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.chains[piece.len()].iter().try_for_each(|chain| unsafe { chain.launch(stream) })
+        unsafe { self.chains[&piece.chain].launch(stream) }
     }
 }
 
@@ -80,16 +128,38 @@ impl Chains {
 mod tests {
     use super::*;
 
+    fn shape(pieces: &Pieces) -> Vec<(Range<usize>, bool)> {
+        pieces.iter().map(|piece| (piece.launches.clone(), piece.chain.kernels.is_some())).collect()
+    }
+
     #[test]
-    fn pieces_never_share_a_chain_and_a_common_length_gets_its_own() {
-        let mut chains = Chains::new();
-        assert_eq!(chains.cut(63)[..], [0..32, 32..48, 48..56, 56..60, 60..62]);
+    fn the_pieces_of_a_run_cover_it_and_never_share_a_chain() {
         for length in 2..=MAX_BATCH {
-            let pieces = chains.cut(length);
-            assert!(pieces.windows(2).all(|pair| pair[0].end == pair[1].start && pair[0].len() > pair[1].len()));
-            assert!(length - pieces.last().map_or(0, |piece| piece.end) < SHORTEST_CHAIN);
+            let pieces = Chains::default().cut(&vec![1; length]);
+            let follow = |pair: &[Piece]| {
+                pair[0].launches.end == pair[1].launches.start && pair[0].chain.length > pair[1].chain.length
+            };
+            assert!(pieces[0].launches.start == 0 && pieces.windows(2).all(follow));
+            assert!(length - pieces[pieces.len() - 1].launches.end < SHORTEST_CHAIN);
         }
-        let later: Vec<_> = (0..300).map(|_| chains.cut(21).len()).collect();
-        assert_eq!((later[0], &later[10..]), (2, &[1; 290][..]));
+    }
+
+    #[test]
+    fn a_sequence_that_keeps_coming_earns_chains_for_its_pieces_and_then_for_the_whole() {
+        let (mut chains, run) = (Chains::default(), [1, 2, 3].repeat(7));
+        let shapes: Vec<_> = (0..50).map(|_| shape(&chains.cut(&run))).collect();
+        assert_eq!(shapes[3], [(0..16, false), (16..20, false)]);
+        assert_eq!(shapes[4], [(0..16, true), (16..20, true)]);
+        assert_eq!(shapes[49], [(0..21, true)]);
+        assert_eq!(shape(&chains.cut(&[3, 2, 1].repeat(7))), shapes[3]);
+    }
+
+    #[test]
+    fn random_sequences_take_bounded_room() {
+        let (mut chains, mut random) = (Chains::default(), fastrand::Rng::with_seed(1));
+        for _ in 0..20_000 {
+            chains.cut(&(0..random.usize(2..=MAX_BATCH)).map(|_| random.usize(..3)).collect::<Vec<_>>());
+            assert!(chains.sightings.len() < MAX_SEQUENCES + 8 && chains.earned_nodes <= MAX_EARNED_NODES);
+        }
     }
 }

@@ -29,7 +29,7 @@ impl CudaLane {
         context.streams.lock().push(stream);
         context.memory.add_user();
         let api = context.primary.api;
-        Ok(Self { api, context, stream, encoder: Encoder::default(), chains: Chains::new(), locals: Vec::new() })
+        Ok(Self { api, context, stream, encoder: Encoder::default(), chains: Chains::default(), locals: Vec::new() })
     }
 
     /// Puts a marker around what `send` sends. Its events are found first, so that a lack of them sends nothing.
@@ -132,7 +132,7 @@ impl Lane for CudaLane {
         let Some(pieces) = self.chains.prepare(self.context.primary, &mut self.encoder, launches) else {
             return Ok(None);
         };
-        let rest = &launches[pieces.last().map_or(0, |piece| piece.end)..];
+        let rest = &launches[pieces.last().map_or(0, |piece| piece.launches.end)..];
         let mut has_started = false;
         // SAFETY: the caller's promise, and the chains hold these launches.
         let marker = self.marked(mark, |lane| unsafe {
@@ -174,7 +174,7 @@ impl Drop for CudaLane {
     fn drop(&mut self) {
         let _current = self.context.primary.enter();
         self.locals.clear();
-        self.chains = Chains::new();
+        self.chains = Chains::default();
         module::unload_retired(self.context);
         self.context.streams.lock().retain(|stream| *stream != self.stream);
         // SAFETY: this owns the stream, and no other thread can find it any more.

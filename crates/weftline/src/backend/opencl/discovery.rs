@@ -166,7 +166,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
         max_allocation: ulong(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         compute_lanes: if is_cpu { 1 } else { 4 },
         lane_depth: if is_cpu { 1 << 20 } else { 512 },
-        batches: !is_cpu,
+        batches: true,
         family: None,
         host_memory: match memory {
             Memory::FineSvm => HostMemory::Shared,

@@ -51,6 +51,10 @@ impl Schedule for Notes {
         self.lost == Some(memory)
     }
 
+    fn is_committed(&self) -> bool {
+        true
+    }
+
     fn has_storage(&self, _: &[Need]) -> bool {
         true
     }

@@ -1,0 +1,20 @@
+//! Asking for cache lines ahead of their use.
+//!
+//! An operation is written by the thread that submits it and then by the one that sends it. Each of those moves is a miss
+//! under the executor's lock, and together they would cost more than the work itself.
+
+const LINE: usize = 64;
+
+/// Starts to bring `value` into this core's cache, to be written.
+#[inline]
+pub(super) fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..size_of::<T>()).step_by(LINE) {
+        let line = std::ptr::from_ref(value).cast::<u8>().wrapping_add(offset);
+        // SAFETY: a prefetch changes nothing and cannot fault, and every x86-64 processor has this one or ignores it.
+        // The intrinsic would ask for the line only to read it, unless the program is built for a named processor.
+        unsafe { std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (value, LINE);
+}
