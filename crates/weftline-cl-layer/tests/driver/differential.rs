@@ -179,7 +179,7 @@ fn fills() {
         (
             fill(objects[0], &pattern, width, offset, size),
             format!("{:?}", (width, offset, size)),
-            (width > 0 && size % width != 0).then_some(CL_INVALID_VALUE),
+            (width > 0 && (size % width != 0 || offset % width != 0)).then_some(CL_INVALID_VALUE),
         )
     });
 }
