@@ -238,10 +238,9 @@ fn a_path_that_cannot_be_written_is_refused_at_the_start() {
 
 /// What `however_the_process_ends` runs in a process of its own.
 fn end_badly(how: &str) {
-    let runtime = builder().build().unwrap();
+    let runtime = builder().default_device("host").build().unwrap();
     let (queue, x) = (runtime.default_device().new_queue(), buffer(&runtime, "x"));
-    let host = queue.on(&runtime.device("host").unwrap());
-    add(&host, x.read_write(..), 64).wait().unwrap();
+    add(&queue, x.read_write(..), 64).wait().unwrap();
     match how {
         "panic" => panic!("on purpose"),
         "panic with a leaked runtime" => {
@@ -274,7 +273,8 @@ fn however_the_process_ends() {
         let (folder, mut child) = (tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
         child.args(["--exact", "however_the_process_ends"]).env("TRACE_TEST_ENDS_BY", how);
         child.env("WEFTLINE_TRACE", folder.path().join("t.json")).env("OMPI_COMM_WORLD_RANK", "3");
-        assert!(!child.output().unwrap().status.success());
+        let output = child.output().unwrap();
+        assert!(!output.status.success() && folder.path().join("t.rank3.json").exists(), "{output:?}");
 
         let trace = Trace::read(&folder.path().join("t.rank3.json"));
         assert_eq!((&trace.only("kernel")["name"], trace.has_ended()), (&json!("add"), how != "kill"), "{how}");
