@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use parking_lot::Mutex;
 
-use super::api::{Api, Failure, Handle, Object, Outcome, call};
+use super::api::{Api, Failure, Handle, Object, Outcome, call, create, info};
 use super::widening::History;
 use crate::backend::{Argument, Arguments, Geometry};
 
@@ -14,7 +14,6 @@ use crate::backend::{Argument, Arguments, Geometry};
 pub(super) struct Kernel {
     /// Arguments belong to the kernel object, so setting them and launching is one step under this lock.
     set: Mutex<SetArguments>,
-    object: Object,
     history: Option<Arc<Mutex<History>>>,
     /// The largest group that the driver says this kernel can have.
     pub vouched_group_items: usize,
@@ -22,7 +21,10 @@ pub(super) struct Kernel {
 
 /// What the kernel object already holds, so that a launch sets only what differs.
 struct SetArguments {
+    object: Object,
     slots: Vec<Slot>,
+    /// Which parameters this object has ever been given an SVM pointer for.
+    had_address: Vec<bool>,
     /// A driver may have looked an address up when it was set, so one from before a free must be set again.
     epoch: u64,
 }
@@ -51,12 +53,7 @@ impl Kernel {
         vouched_group_items: usize,
         history: Option<Arc<Mutex<History>>>,
     ) -> Self {
-        Self {
-            set: Mutex::new(SetArguments { slots: vec![Slot::Unknown; parameters], epoch: 0 }),
-            object,
-            history,
-            vouched_group_items,
-        }
+        Self { set: Mutex::new(SetArguments::new(object, parameters)), history, vouched_group_items }
     }
 
     pub fn vouches_for(&self, geometry: &Geometry) -> bool {
@@ -76,12 +73,15 @@ impl Kernel {
         epoch: u64,
         geometry: &Geometry,
         arguments: &Arguments,
-        mut pointers: impl Iterator<Item = Pointer>,
+        mut pointers: impl Iterator<Item = Pointer> + Clone,
         event: *mut Handle,
     ) -> Outcome {
         let mismatch = Failure { call: "clSetKernelArg", status: CL_INVALID_KERNEL_ARGS };
-        let kernel = self.object.raw();
-        let mut set = self.set.lock();
+        let set = &mut *self.set.lock();
+        if pointers.clone().any(Pointer::is_null) {
+            set.allow_nulls(api, arguments, pointers.clone())?;
+        }
+        let kernel = set.object.raw();
         if std::mem::replace(&mut set.epoch, epoch) != epoch {
             set.slots.fill(Slot::Unknown);
         }
@@ -94,6 +94,7 @@ impl Kernel {
                 match *argument {
                     Argument::Range => match pointers.next().ok_or(mismatch)? {
                         Pointer::Svm(address) => slot.change(Slot::Address(address), || {
+                            set.had_address[index as usize] = true;
                             call!(api.clSetKernelArgSVMPointer(kernel, index, address))
                         }),
                         Pointer::Buffer(buffer) => slot.change(Slot::Unknown, || {
@@ -131,6 +132,36 @@ impl Kernel {
             Some(history) => unsafe { history.lock().launch(api, queue, geometry, event, enqueue) },
             None => enqueue(&[], event),
         }
+    }
+}
+
+impl Pointer {
+    fn is_null(self) -> bool {
+        matches!(self, Self::Buffer(buffer) if buffer.is_null())
+    }
+}
+
+impl SetArguments {
+    fn new(object: Object, parameters: usize) -> Self {
+        Self { object, slots: vec![Slot::Unknown; parameters], had_address: vec![false; parameters], epoch: 0 }
+    }
+
+    /// NVIDIA's driver has no way to make null a parameter that has held an SVM pointer, so that takes a new object.
+    #[cold]
+    fn allow_nulls(&mut self, api: &Api, arguments: &Arguments, pointers: impl Iterator<Item = Pointer>) -> Outcome {
+        let parameters = arguments.list.iter().filter(|argument| !matches!(argument, Argument::Count(_)));
+        let ranges = parameters.zip(&self.had_address).filter(|(argument, _)| **argument == Argument::Range);
+        if ranges.zip(pointers).any(|((_, had_address), pointer)| *had_address && pointer.is_null()) {
+            let old = self.object.raw();
+            // SAFETY: the old kernel keeps its program alive, and the driver ends the name with a NUL.
+            let object = unsafe {
+                let program: usize = info!(value, api.clGetKernelInfo(old, CL_KERNEL_PROGRAM))?;
+                let name: Vec<u8> = info!(values, api.clGetKernelInfo(old, CL_KERNEL_FUNCTION_NAME))?;
+                create!(api.clCreateKernel(program as Handle, name.as_ptr().cast()), clReleaseKernel)
+            };
+            *self = Self::new(object?, self.slots.len());
+        }
+        Ok(())
     }
 }
 

@@ -172,7 +172,7 @@ impl OpenClLane {
     unsafe fn launch(
         &self,
         launch: &Launch,
-        pointers: impl Iterator<Item = Pointer>,
+        pointers: impl Iterator<Item = Pointer> + Clone,
         event: *mut Handle,
     ) -> Result<()> {
         let Launch { function, geometry, arguments } = launch;
