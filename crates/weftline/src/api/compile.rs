@@ -35,6 +35,8 @@ pub(super) struct Variants {
     pub host: Option<Code>,
     /// A list that only grows, so that a launch finds its device's entry with no lock.
     built: OnceLock<Box<Built>>,
+    /// Held while an entry is made, so that threads which want the same one do not each build it.
+    building: Mutex<()>,
 }
 
 pub(super) struct Built {
@@ -53,7 +55,14 @@ impl Variants {
         let mut names = NAMES.lock();
         let name = names.get(name).copied().unwrap_or_else(|| Box::leak(name.into()));
         names.insert(name);
-        Self { name, opencl: Variant::default(), cuda: Variant::default(), host: None, built: OnceLock::new() }
+        Self {
+            name,
+            opencl: Variant::default(),
+            cuda: Variant::default(),
+            host: None,
+            built: OnceLock::new(),
+            building: Mutex::new(()),
+        }
     }
 
     pub fn unbuilt(&self) -> Self {
@@ -63,6 +72,7 @@ impl Variants {
             cuda: self.cuda.clone(),
             host: self.host.clone(),
             built: OnceLock::new(),
+            building: Mutex::new(()),
         }
     }
 
@@ -75,6 +85,10 @@ impl Variants {
                 Some(built) => built,
                 // If another thread gets its entry in first, the search goes on behind it.
                 None => {
+                    let _building = self.building.lock();
+                    if link.get().is_some() {
+                        continue;
+                    }
                     let (function, driver) = (self.build(device, label)?, driver.map(Arc::downgrade));
                     link.get_or_init(|| Box::new(Built { driver, function, checked: 0.into(), next: OnceLock::new() }))
                 }
