@@ -16,7 +16,7 @@ Factors a random symmetric matrix as L times its transpose, in f64, on the devic
   --tile N        rows of a tile (default 1024 on CUDA, else 128)
   --diagonal X    the value on the diagonal (default 3 times the root of the size); too small is not positive definite
   --record        record the factorisation once, and replay it
-  --repeat N      timed runs, after one to warm up (default 3)
+  --repeat N      timed runs, after one to warm up (default 9)
   --compare       on CUDA, also time the same calls on one stream, and one call of cuSOLVER's potrf
   --no-zero-copy  give a CPU or integrated device memory of its own";
 
@@ -45,7 +45,7 @@ fn run(mut arguments: Arguments) -> Result<()> {
     let size = value(&mut arguments, "--size")?.unwrap_or(if is_cuda { 32_768 } else { 1024 });
     let tile = value(&mut arguments, "--tile")?.unwrap_or(if is_cuda { 1024 } else { 128 });
     let diagonal = value(&mut arguments, "--diagonal")?.unwrap_or(3.0 * (size as f64).sqrt());
-    let repeat = value(&mut arguments, "--repeat")?.map_or(3, std::num::NonZero::<usize>::get);
+    let repeat = value(&mut arguments, "--repeat")?.map_or(9, std::num::NonZero::<usize>::get);
     let (record, compare) = (arguments.contains("--record"), arguments.contains("--compare"));
     if let Some(word) = arguments.finish().first() {
         return Err(format!("unexpected argument {word:?}; see --help").into());
@@ -74,9 +74,11 @@ fn run(mut arguments: Arguments) -> Result<()> {
         methods.push(Method::new("one potrf", &whole, &factor_on_one_stream));
     }
 
-    // The methods take turns, so that they share any drift of the clocks.
+    // A GPU at its power limit runs at a clock that depends on what ran just before, so the order is shuffled.
+    let (mut order, mut random) = (Vec::from_iter(0..methods.len()), fastrand::Rng::with_seed(1));
     for _ in 0..=repeat {
-        methods.iter_mut().try_for_each(|method| method.run(&queue, &probe, diagonal))?;
+        random.shuffle(&mut order);
+        order.iter().try_for_each(|index| methods[*index].run(&queue, &probe, diagonal))?;
     }
     let ours = methods[0].median_seconds();
     for (index, method) in methods.iter().enumerate() {

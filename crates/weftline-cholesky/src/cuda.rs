@@ -8,12 +8,15 @@ use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N as PLAIN, CUBLAS_OP_T a
 use cudarc::cublas::sys::cublasSideMode_t::CUBLAS_SIDE_RIGHT as RIGHT;
 use cudarc::cublas::sys::{self as blas, cublasHandle_t};
 use cudarc::cusolver::sys::{self as solver, cusolverDnHandle_t, cusolverDnParams_t};
-use cudarc::driver::result::{free_async, malloc_async};
-use cudarc::driver::sys::CUstream;
+use cudarc::driver::result::{free_async, malloc_async, memcpy_dtod_async, memcpy_htod_async, memset_d8_async};
+use cudarc::driver::sys::{CUstream, cuMemsetD2D32Async};
 use weftline::NativeTask;
 
 use crate::Result;
 use crate::steps::{Call, Routine};
+
+/// The width of the strips that [`Handles::solve`] works in.
+const STRIP: usize = 256;
 
 /// The libraries' state for one lane, tied to its stream. What has not been made yet is null.
 pub struct Handles {
@@ -22,7 +25,7 @@ pub struct Handles {
     solver: cusolverDnHandle_t,
     params: cusolverDnParams_t,
     stream: CUstream,
-    /// The address and size of `potrf`'s scratch memory. Calls on one stream run in turn, so they can share it.
+    /// The address and size of the device's scratch memory. Calls on one stream run in turn, so they can share it.
     workspace: (u64, usize),
     host_workspace: Vec<u8>,
 }
@@ -77,6 +80,10 @@ impl Handles {
     /// # Safety
     /// These are the device addresses of matrices with the sizes that `call` gives.
     pub(crate) unsafe fn update(&mut self, call: Call, source: u64, target: u64) -> Result<()> {
+        if call.routine == Routine::Trsm && call.columns.is_multiple_of(STRIP) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.solve(call.rows, call.columns, source, target) };
+        }
         let (s, target) = ((source as *const f64).wrapping_add(call.top), target as *mut f64);
         let t = s.wrapping_add(call.columns);
         let [rows, columns, pitch, depth] = [call.rows, call.columns, call.pitch, call.depth].map(|size| size as i32);
@@ -98,8 +105,64 @@ impl Handles {
         Ok(status.result()?)
     }
 
+    /// x ← x · triangle⁻ᵀ, faster than `trsm` because nearly all of it is `gemm`: the small blocks on the triangle's
+    /// diagonal are inverted together, and each strip of x is multiplied by its own.
+    ///
+    /// # Safety
+    /// `triangle` has `width` × `width` elements and `x` has `rows` × `width`. `width` is a multiple of [`STRIP`].
+    #[rustfmt::skip]
+    unsafe fn solve(&mut self, rows: usize, width: usize, triangle: u64, x: u64) -> Result<()> {
+        const SIZE: usize = size_of::<f64>();
+        let (strips, tile_bytes, strip_bytes) = (width / STRIP, width * width * SIZE, rows * STRIP * SIZE);
+        self.reserve(tile_bytes + strip_bytes + 2 * strips * size_of::<u64>())?;
+        let (inverses, copy) = (self.workspace.0, self.workspace.0 + tile_bytes as u64);
+        let from_list = copy + strip_bytes as u64;
+        let to_list = from_list + (strips * size_of::<u64>()) as u64;
+
+        let at = |tile: u64, row: usize, column: usize| tile + ((column * width + row) * SIZE) as u64;
+        let column = |index: usize| x + (index * rows * SIZE) as u64;
+        let blocks = |tile| (0..width).step_by(STRIP).map(move |first| at(tile, first, first));
+        let lists = Vec::from_iter(blocks(triangle).chain(blocks(inverses)));
+        let (stream, handle, [m, pitch, strip]) = (self.stream, self.blas, [rows, width, STRIP].map(|n| n as i32));
+        // SAFETY: the caller's promise, and the rest lies in the workspace. The driver has read `lists`, which is
+        // pageable, when the copy returns.
+        unsafe {
+            // The identity: zeros, then the upper half of 1.0 down the diagonal.
+            memset_d8_async(inverses, 0, tile_bytes, stream)?;
+            let upper_half = (1f64.to_bits() >> 32) as u32;
+            cuMemsetD2D32Async(inverses + 4, (width + 1) * SIZE, upper_half, 1, width, stream).result()?;
+            memcpy_htod_async(from_list, &lists, stream)?;
+            blas::cublasDtrsmBatched(
+                handle, RIGHT, LOWER, TRANSPOSED, NON_UNIT, strip, strip,
+                &1.0, from_list as _, pitch, to_list as _, pitch, strips as i32,
+            ).result()?;
+
+            for first in (0..width).step_by(STRIP) {
+                memcpy_dtod_async(copy, column(first), strip_bytes, stream)?;
+                blas::cublasDgemm_v2(
+                    handle, PLAIN, PLAIN, m, strip, strip,
+                    &1.0, copy as _, m, at(inverses, first, first) as _, pitch, &0.0, column(first) as _, m,
+                ).result()?;
+                // The updates of a solve that halves the triangle again and again: the last `span` solved columns are
+                // taken from the next `span`.
+                let solved = first + STRIP;
+                let span = STRIP << (solved / STRIP).trailing_zeros();
+                if solved < width {
+                    blas::cublasDgemm_v2(
+                        handle, PLAIN, TRANSPOSED, m, span.min(width - solved) as i32, span as i32,
+                        &-1.0, column(solved - span) as _, m, at(triangle, solved, solved - span) as _, pitch,
+                        &1.0, column(solved) as _, m,
+                    ).result()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Rounds up, so that the workspace seldom grows again.
     fn reserve(&mut self, bytes: usize) -> Result<()> {
         if bytes > self.workspace.1 {
+            let bytes = bytes.next_power_of_two();
             self.free_workspace()?;
             // SAFETY: the stream is live, and the memory is used only on it.
             self.workspace = (unsafe { malloc_async(self.stream, bytes) }?, bytes);

@@ -7,7 +7,7 @@ use crate::matrix::Matrix;
 use crate::steps::{Part, Step, steps};
 use crate::{host, opencl};
 
-/// Overwrites `matrix` with L, one task for each library call. It does not wait, so it can be recorded;
+/// Overwrites `matrix` with L, one task for each step. It does not wait, so it can be recorded;
 /// [`Matrix::check_pivots`] tells how it went.
 pub fn factor(queue: &Queue, matrix: &Matrix) -> weftline::Result<()> {
     steps(matrix).into_iter().try_for_each(|step| submit(queue, matrix, step))
