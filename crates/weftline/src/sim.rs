@@ -15,6 +15,7 @@ use crate::ErrorKind;
 use crate::backend::Driver;
 pub use crate::backend::sim::{Call, HostAccess, Model, Operation, Sent};
 use crate::backend::sim::{Hold, SimDriver, World};
+#[doc(hidden)]
 pub use crate::engine::DryPlanner;
 
 /// A set of simulated devices, named `sim:0`, `sim:1` and so on. Clones control the same devices.

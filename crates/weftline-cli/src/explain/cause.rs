@@ -39,7 +39,6 @@ fn purpose(wait: &Wait, count: usize) -> String {
         Reason::Queue => "for its queue".into(),
         Reason::Runtime => "for all work".into(),
         Reason::BackPressure => "for unfinished work to fall below the runtime's limits".into(),
-        Reason::Room => "for an eviction to make room".into(),
         Reason::Allocation if count > 1 => format!("for memory to be allocated on {device}"),
         Reason::Allocation => format!("for {} to be allocated on {device}", Bytes(wait.bytes)),
         Reason::Build => format!("for the kernel to be compiled for {device}"),
@@ -79,11 +78,11 @@ pub fn of_wait(trace: &Trace, index: usize) -> (String, Option<String>) {
         _ => "",
     };
     let sentence = match wait.reason {
-        Reason::BackPressure | Reason::Room => format!("{opening} {}", purpose(wait, 1)),
+        Reason::BackPressure => format!("{opening} {}", purpose(wait, 1)),
         _ => format!("{opening} for {}{role}{}", trace.describe(op), fate(op)),
     };
 
-    let is_named = !matches!(wait.reason, Reason::BackPressure | Reason::Room);
+    let is_named = !matches!(wait.reason, Reason::BackPressure);
     let largest = path::shares(trace, &steps).into_iter().next();
     let said = |share: &Share| is_named && share.count == 1 && steps[share.longest].spent == Spent::Running(named);
     let behind = largest.filter(|share| !said(share)).map(|share| {

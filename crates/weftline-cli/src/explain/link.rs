@@ -39,7 +39,7 @@ pub fn link(trace: &mut Trace, Loose { mut ops, mut waits }: Loose) -> Result<()
     for (mut wait, [operation, access, queue]) in waits {
         wait.access = index_of(ops, access);
         wait.last = match wait.reason {
-            Reason::Operation | Reason::Room => index_of(ops, operation),
+            Reason::Operation => index_of(ops, operation),
             Reason::Queue | Reason::Runtime => latest.get(&queue).and_then(|latest| {
                 latest[..latest.partition_point(|(id, _)| *id <= operation)].last().map(|(_, index)| *index)
             }),

@@ -183,7 +183,6 @@ pub enum Reason {
     Queue,
     Runtime,
     BackPressure,
-    Room,
     Allocation,
     Build,
     Driver,

@@ -149,12 +149,15 @@ impl RuntimeBuilder {
         self.start(at_drop).map_err(|error| error.at(at_drop.caller))
     }
 
-    fn start(self, at_drop: Label) -> Result<Runtime> {
+    fn simulated_drivers(&self) -> Option<Vec<Arc<dyn Driver>>> {
         #[cfg(feature = "sim")]
-        let simulated = self.simulator.as_ref().map(crate::sim::Simulator::drivers);
+        return self.simulator.as_ref().map(crate::sim::Simulator::drivers);
         #[cfg(not(feature = "sim"))]
-        let simulated: Option<Vec<Arc<dyn Driver>>> = None;
+        None
+    }
 
+    fn start(self, at_drop: Label) -> Result<Runtime> {
+        let simulated = self.simulated_drivers();
         let (found, from_environment) =
             if simulated.is_some() { (&[][..], None) } else { (&FOUND[..], variable("WEFTLINE_DEVICE")) };
         let first_is_best = simulated.is_some();

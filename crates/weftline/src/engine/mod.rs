@@ -34,7 +34,7 @@ use crate::contention::{History, take_turn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{self, Executor, Label, Observer, Pressure, Scope, Ticket};
 use crate::ids::MemoryId;
-use crate::plan::{MemoryLimits, Need, Planner, Refusal};
+use crate::plan::{MemoryLimits, Need, Planner, Probe, Refusal};
 use crate::trace::{Reason, Tracer};
 
 /// The longest that a thread which submits all the time leaves the planner to others.
@@ -86,8 +86,7 @@ struct Planning {
 enum Stop {
     Error(Error),
     Needs(Vec<Need>),
-    Unproven { memory: MemoryId, bytes: usize },
-    Probe { memory: MemoryId, bytes: usize },
+    Probe(Probe),
 }
 
 impl Engine {
@@ -174,7 +173,7 @@ impl Engine {
         throttles: bool,
         mut attempt: impl FnMut(&mut Planner, &mut Bridge<'_>) -> Result<R, Stop>,
     ) -> Result<R> {
-        let mut stock = Vec::new();
+        let (mut stock, mut refusals) = (Vec::new(), 0);
         loop {
             let mut planning = self.lock_planning();
             let mut bridge =
@@ -201,12 +200,8 @@ impl Engine {
                     return Ok(value);
                 }
                 Err(Stop::Error(error)) => Err(error),
-                Err(Stop::Needs(needs)) => self.stock_up(&needs, &mut stock, label),
-                Err(Stop::Probe { memory, bytes }) => self.probe(memory, bytes, &mut stock, label),
-                Err(Stop::Unproven { memory, bytes }) => {
-                    self.make_room(memory, bytes, label);
-                    Ok(())
-                }
+                Err(Stop::Needs(needs)) => self.stock_up(&needs, &mut stock, &mut refusals, label),
+                Err(Stop::Probe(probe)) => self.probe(probe, &mut stock, label),
             }
             .map_err(|error| error.about(format_args!("`{}`", label.name)).at(label.caller))?;
         }
@@ -228,8 +223,7 @@ impl Engine {
     fn explain<'a>(&self, refusal: Refusal, buffers: impl IntoIterator<Item = &'a Arc<BufferCore>>) -> Stop {
         match refusal {
             Refusal::Needs(needs) => Stop::Needs(needs),
-            Refusal::Probe { memory, bytes } => Stop::Probe { memory, bytes },
-            Refusal::Unproven { memory, bytes } => Stop::Unproven { memory, bytes },
+            Refusal::Probe(probe) => Stop::Probe(probe),
             Refusal::HostWriteAlive { buffer, taken } => {
                 let name = buffers.into_iter().find(|core| core.id == buffer).map(|core| core.to_string());
                 let (name, file, line) = (name.unwrap_or_default(), taken.file(), taken.line());

@@ -230,10 +230,7 @@ impl Engine {
                 bridge.check_device(task.device)?;
                 let refused = |refusal: Refusal| self.explain(refusal, program.buffers_of(task));
                 let more = planner.foresee(task.request(), bridge).map_err(refused)?;
-                // Only the first task's blocks are required; a refusal of the others must not fail the whole.
-                let is_later = !needs.is_empty();
-                let more = more.into_iter().filter(|need| seen.insert(need.clone()));
-                needs.extend(more.map(|need| Need { generous: need.generous || is_later, ..need }));
+                needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
             }
         }
         if needs.is_empty() {

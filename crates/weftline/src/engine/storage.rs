@@ -3,10 +3,13 @@
 
 use super::{Engine, Size};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{self, Label, Storage, Ticket};
-use crate::ids::{Edge, MemoryId};
-use crate::plan::Need;
+use crate::exec::{Label, Storage};
+use crate::ids::MemoryId;
+use crate::plan::{Need, Probe};
 use crate::trace::Reason;
+
+/// Each refusal lowers the budget, so a call that meets this many has a driver whose answers cannot be relied on.
+const MAX_REFUSALS: u32 = 256;
 
 /// Takes out of `stock` the storage for one block.
 pub(super) fn take_from(stock: &mut Vec<Storage>, memory: MemoryId, bytes: usize) -> Option<Storage> {
@@ -27,7 +30,13 @@ pub(super) fn is_enough(stock: &[Storage], needs: &[Need]) -> bool {
 
 impl Engine {
     /// Leaves `stock` with storage for `needs`, or makes it likelier that the next attempt will get some.
-    pub(super) fn stock_up(&self, needs: &[Need], stock: &mut Vec<Storage>, label: Label) -> Result<()> {
+    pub(super) fn stock_up(
+        &self,
+        needs: &[Need],
+        stock: &mut Vec<Storage>,
+        refusals: &mut u32,
+        label: Label,
+    ) -> Result<()> {
         let mut old = std::mem::take(stock);
         let kept: Vec<_> =
             needs.iter().rev().map(|need| take_from(&mut old, need.memory, need.interval.len())).collect();
@@ -42,8 +51,15 @@ impl Engine {
             match kept.map_or_else(allocate, Ok) {
                 Ok(storage) => stock.push(storage),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && need.memory != MemoryId::HOST => {
-                    stock.clear();
-                    return self.answer_refusal(need.memory, needs, label, &error);
+                    *refusals += 1;
+                    if *refusals > MAX_REFUSALS {
+                        return Err(error.about(format_args!(
+                            "{} keeps refusing memory",
+                            self.devices[need.memory.index()].selector
+                        )));
+                    }
+                    self.answer_refusal(need.memory, needs, std::mem::take(stock), label);
+                    return Ok(());
                 }
                 Err(error) => return Err(error),
             }
@@ -51,51 +67,35 @@ impl Engine {
         Ok(())
     }
 
-    fn answer_refusal(&self, memory: MemoryId, needs: &[Need], label: Label, refusal: &Error) -> Result<()> {
+    fn answer_refusal(&self, memory: MemoryId, needs: &[Need], stock: Vec<Storage>, label: Label) {
         let needs = || needs.iter().filter(|need| need.memory == memory);
-        let bytes = needs().map(|need| need.interval.len()).sum();
-        let device = &self.devices[memory.index()];
-        tracing::info!("{} refused {}, so it will be given less to hold: {refusal}", device.selector, Size(bytes));
-        if needs().any(|need| need.generous) {
-            self.plan(label, |planner, _| planner.expect_less_than(memory, bytes));
-        } else if !self.make_room(memory, bytes, label) {
-            self.plan(label, |planner, _| planner.trust_limits());
-            let (selector, size) = (&device.selector, Size(device.description.memory_bytes as usize));
-            let message = format!(
-                "needs {} at once, which {selector} refused while empty; it has {size}: {refusal}",
-                Size(bytes)
-            );
+        let asked = needs().map(|need| need.interval.len()).sum();
+        let granted = stock.into_iter().filter(|storage| storage.memory() == memory).map(|storage| storage.len()).sum();
+        tracing::info!(
+            "{} refused {}, so it will be given less to hold",
+            self.devices[memory.index()].selector,
+            Size(asked)
+        );
+        self.plan(label, |planner, _| planner.note_refusal(memory, granted, asked, needs().any(|need| need.generous)));
+    }
+
+    /// Finds out how much a driver has, before any block is promised storage that only eviction can give it.
+    pub(super) fn probe(&self, probe: Probe, stock: &mut Vec<Storage>, label: Label) -> Result<()> {
+        let Probe { memory, bytes, is_one_task } = probe;
+        stock.clear();
+        let waiting = self.exec.trace_wait(label, Reason::Allocation { memory, bytes });
+        let granted = self.exec.probe(memory, bytes)?;
+        drop(waiting);
+        if is_one_task && granted < bytes {
+            self.plan(label, |planner, bridge| planner.trust_limits(bridge));
+            let device = &self.devices[memory.index()];
+            let (needed, selector, size) =
+                (Size(bytes), &device.selector, Size(device.description.memory_bytes as usize));
+            let message =
+                format!("needs {needed} at once, but the driver of {selector} will not give that much of its {size}");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
+        self.plan(label, |planner, _| planner.settle_budget(probe, granted));
         Ok(())
-    }
-
-    /// Finds out whether the driver has the last `bytes` of a budget, before any block is promised them.
-    pub(super) fn probe(&self, memory: MemoryId, bytes: usize, stock: &mut Vec<Storage>, label: Label) -> Result<()> {
-        stock.clear();
-        let largest = self.devices[memory.index()].description.max_allocation as usize;
-        let pieces = (0..bytes).step_by(largest).map(|start| self.exec.allocate(memory, largest.min(bytes - start)));
-        let is_there = match pieces.collect::<Result<Vec<_>>>() {
-            Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
-            granted => granted.is_ok(),
-        };
-        self.plan(label, |planner, _| planner.settle_budget(memory, is_there));
-        Ok(())
-    }
-
-    /// Evicts, and waits for as much of that as is sure to end. False if there was nothing to evict.
-    pub(super) fn make_room(&self, memory: MemoryId, bytes: usize, label: Label) -> bool {
-        let tickets: Option<Vec<Ticket>> = self.plan(label, |planner, bridge| {
-            let releases = planner.make_room(memory, bytes, bridge)?.into_iter();
-            let certain = releases.filter(|op| bridge.session.is_certain(Edge::order(*op)));
-            Some(certain.filter_map(|op| bridge.session.ticket(op)).collect())
-        });
-        if !exec::is_inside_task() {
-            for ticket in tickets.iter().flatten() {
-                let _waiting = self.exec.trace_wait_for(label, ticket, |id| Reason::Room { id });
-                self.exec.wait(ticket);
-            }
-        }
-        tickets.is_some()
     }
 }

@@ -179,6 +179,27 @@ impl Pool {
         Ok(piece)
     }
 
+    /// Tops up what a device's driver has given to `bytes`, for a moment, and says how far that got.
+    pub fn probe(&self, bytes: usize) -> Result<usize> {
+        // An allocation that is refused because of this waits here too, and then asks again.
+        let _freeing = self.freeing.lock();
+        let (mut granted, mut extra) = (self.shelf.lock().total_bytes, Vec::new());
+        while let Some(driver) = self.driver.as_ref().filter(|_| granted < bytes) {
+            let size = (bytes - granted).min(driver.description().max_allocation as usize);
+            let is_refusal = |error: &crate::Error| error.kind() == ErrorKind::OutOfMemory;
+            match driver
+                .allocate(size)
+                .or_else(|error| if is_refusal(&error) { driver.allocate(size) } else { Err(error) })
+            {
+                Ok(allocation) => extra.push(DeviceMemory { driver: driver.clone(), allocation }),
+                Err(error) if is_refusal(&error) => break,
+                Err(error) => return Err(error),
+            }
+            granted += size;
+        }
+        Ok(granted)
+    }
+
     /// After a refusal, empties the pool and asks once more.
     fn patiently<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
         allocate().or_else(|error| {

@@ -168,6 +168,11 @@ impl Executor {
         self.0.lock().stats.clone()
     }
 
+    /// How much of `bytes` a device's driver gives at once, counting what it has given already.
+    pub fn probe(&self, memory: MemoryId, bytes: usize) -> Result<usize> {
+        self.0.pools[memory.index()].probe(bytes)
+    }
+
     /// Storage from a pool or from the driver. A refusal comes only after the pool has been emptied.
     pub fn allocate(&self, memory: MemoryId, bytes: usize) -> Result<Storage> {
         self.0.allocate(memory, bytes)

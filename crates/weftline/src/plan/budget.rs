@@ -19,13 +19,22 @@ pub(crate) struct MemoryLimits {
     pub family: Option<usize>,
 }
 
+/// A question for a driver: can it give this much at once, with what it has given already?
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Probe {
+    pub memory: MemoryId,
+    pub bytes: usize,
+    /// A no means that the task cannot run, not just that the budget is smaller.
+    pub is_one_task: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Memory {
     pub limits: MemoryLimits,
     /// The limit, or less once the driver has refused to give that much.
     pub budget: usize,
-    /// Whether the driver has been asked for all of the budget at once.
-    is_proven: bool,
+    /// What the driver gave at once when it was last probed.
+    proven: usize,
     pub live_bytes: usize,
     /// Bytes that become free when an operation finishes, oldest first, and that no new block has claimed.
     credits: VecDeque<(usize, OpId)>,
@@ -38,16 +47,7 @@ pub(super) struct Memory {
 impl Memory {
     pub fn new(limits: MemoryLimits) -> Self {
         let (credits, blocks, victims) = Default::default();
-        Self {
-            limits,
-            budget: limits.limit,
-            is_proven: false,
-            live_bytes: 0,
-            credits,
-            credit_bytes: 0,
-            blocks,
-            victims,
-        }
+        Self { limits, budget: limits.limit, proven: 0, live_bytes: 0, credits, credit_bytes: 0, blocks, victims }
     }
 
     pub fn check_block(&self, memory: MemoryId, bytes: usize) -> Result<(), Refusal> {
@@ -61,26 +61,14 @@ impl Memory {
             return Err(Refusal::TooLarge { memory, bytes, limit: self.limits.limit });
         }
         if bytes > self.budget && !committed {
-            return Err(Refusal::Unproven { memory, bytes });
+            return Err(Refusal::Probe(Probe { memory, bytes, is_one_task: true }));
         }
         self.budget = self.budget.max(bytes);
         Ok(())
     }
 
-    /// Whatever made the driver refuse may be gone by now.
-    pub fn trust_limit_if_empty(&mut self) {
-        if self.live_bytes == 0 && self.budget < self.limits.limit {
-            (self.budget, self.is_proven) = (self.limits.limit, false);
-        }
-    }
-
     fn held_bytes(&self) -> usize {
         self.live_bytes + self.credit_bytes
-    }
-
-    /// What is known to fit. The margin is for the driver's rounding, which differs with the sizes of the blocks.
-    fn safe_budget(&self) -> usize {
-        self.held_bytes() - self.held_bytes() / 16
     }
 
     fn collect_credits(&mut self, schedule: &impl Schedule) {
@@ -107,23 +95,21 @@ impl Planner {
             if need.memory == MemoryId::HOST || memory.shortfall(*taken + need.interval.len(), schedule) == 0 {
                 *taken += need.interval.len();
                 fitting.push(need.clone());
-            } else if !memory.is_proven && !schedule.is_committed() {
-                return Err(Refusal::Probe {
-                    memory: need.memory,
-                    bytes: memory.budget.saturating_sub(memory.held_bytes()),
-                });
+            } else if memory.proven < memory.budget && !schedule.is_committed() {
+                return Err(Refusal::Probe(Probe { memory: need.memory, bytes: memory.budget, is_one_task: false }));
             }
         }
         Ok(fitting)
     }
 
-    /// The answer to a `Probe`.
-    pub fn settle_budget(&mut self, memory: MemoryId, is_there: bool) {
-        let memory = &mut self.memories[memory.index()];
-        if !is_there {
-            memory.budget = memory.budget.min(memory.safe_budget());
-        }
-        memory.is_proven = true;
+    /// The answer to a probe: the driver gave `granted` bytes at once.
+    pub fn settle_budget(&mut self, probe: Probe, granted: usize) {
+        let memory = &mut self.memories[probe.memory.index()];
+        memory.budget = match granted >= probe.bytes {
+            true => memory.budget.max(probe.bytes),
+            false => memory.budget.min(with_margin(granted)),
+        };
+        memory.proven = granted;
     }
 
     pub(super) fn add_block(&mut self, need: &Need, schedule: &mut impl Schedule) -> BlockId {
@@ -236,30 +222,29 @@ impl Planner {
         self.discard_block(block, true, schedule);
     }
 
-    /// Forgets a refusal that no eviction could have cured.
-    pub fn trust_limits(&mut self) {
-        self.memories.iter_mut().for_each(Memory::trust_limit_if_empty);
-    }
-
-    /// The driver refused a whole buffer of `bytes`: from now on, ask for less.
-    pub fn expect_less_than(&mut self, memory: MemoryId, bytes: usize) {
-        let memory = &mut self.memories[memory.index()];
-        memory.budget = memory.budget.min(memory.held_bytes() + bytes - 1);
-    }
-
-    /// The driver refused, or may refuse, a task's `bytes`: evicts that much and lowers the budget to what is known to
-    /// fit. Gives the releases that will make the room, or `None` if the memory was empty already.
-    pub fn make_room(&mut self, id: MemoryId, bytes: usize, schedule: &mut impl Schedule) -> Option<Vec<OpId>> {
-        self.clock += 1;
-        let memory = &mut self.memories[id.index()];
-        memory.collect_credits(schedule);
-        let (held, live) = (memory.held_bytes(), memory.live_bytes);
-        (memory.budget, memory.is_proven) = (memory.safe_budget().max(bytes).min(memory.limits.limit), true);
-        while self.memories[id.index()].live_bytes > live.saturating_sub(bytes) {
-            let Some(victim) = self.next_victim(id, schedule) else { break };
-            self.evict(victim, schedule);
+    /// Gives each empty memory its whole limit again, since whatever made its driver refuse may be gone by now.
+    pub fn trust_limits(&mut self, schedule: &impl Schedule) {
+        for memory in
+            self.memories.iter_mut().filter(|memory| memory.live_bytes == 0 && memory.budget < memory.limits.limit)
+        {
+            memory.collect_credits(schedule);
+            if memory.credit_bytes == 0 {
+                memory.budget = memory.limits.limit;
+            }
         }
-        let releases = self.memories[id.index()].credits.iter().map(|(_, release)| *release);
-        (held > 0).then(|| releases.collect())
     }
+
+    /// The driver refused new blocks of `asked` bytes in all, after granting the first `granted`. If some were whole
+    /// buffers, where ranges would do, it is enough to ask for less; otherwise only eviction can make room.
+    pub fn note_refusal(&mut self, memory: MemoryId, granted: usize, asked: usize, were_generous: bool) {
+        let memory = &mut self.memories[memory.index()];
+        let held = memory.held_bytes();
+        memory.budget = memory.budget.min(if were_generous { held + asked - 1 } else { with_margin(held + granted) });
+        memory.proven = 0;
+    }
+}
+
+/// Leaves room for the driver's rounding, which differs with the sizes of the blocks.
+fn with_margin(bytes: usize) -> usize {
+    bytes - bytes / 16
 }

@@ -27,7 +27,7 @@ use smallvec::SmallVec;
 use self::block::Block;
 pub(crate) use self::block::Pin;
 use self::budget::Memory;
-pub(crate) use self::budget::MemoryLimits;
+pub(crate) use self::budget::{MemoryLimits, Probe};
 pub(crate) use self::placement::{Need, SMALL_BYTES};
 use self::range_map::RangeMap;
 pub(crate) use self::range_map::overlap;
@@ -122,17 +122,8 @@ pub(crate) enum Refusal {
     },
     /// Get this storage from the drivers, which the planner may not wait for, and ask again.
     Needs(Vec<Need>),
-    /// Eviction is about to begin. See whether the driver has these last bytes of the budget, `settle_budget`, and ask
-    /// again.
-    Probe {
-        memory: MemoryId,
-        bytes: usize,
-    },
-    /// The task is within the limit, but larger than the driver has been seen to give. `make_room`, and ask again.
-    Unproven {
-        memory: MemoryId,
-        bytes: usize,
-    },
+    /// The plan would rely on the driver having this much in all. Find out, `settle_budget`, and ask again.
+    Probe(Probe),
 }
 
 /// Where the planner's own operations go, and how it learns what has finished.
@@ -206,7 +197,7 @@ impl Planner {
         for block in self.buffers.0.remove(buffer.0 as usize).blocks {
             self.release(block, false, schedule);
         }
-        self.trust_limits();
+        self.trust_limits(schedule);
     }
 
     /// Starts or ends a host write, during which every request for the buffer is refused.

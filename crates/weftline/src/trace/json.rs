@@ -188,7 +188,6 @@ impl Text {
                 self.raw("\"queue\",\"operation\":").number(horizon).raw(",\"queue\":").number(queue)
             }
             Reason::BackPressure => self.raw("\"back_pressure\""),
-            Reason::Room { id } => self.raw("\"room\",\"operation\":").number(id),
             Reason::Allocation { memory, bytes } => {
                 self.raw("\"allocation\",\"device\":").raw(&memories[memory.index()]).raw(",\"bytes\":").number(bytes)
             }

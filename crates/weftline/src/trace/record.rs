@@ -160,10 +160,6 @@ pub(crate) enum Reason {
         horizon: u64,
     },
     BackPressure,
-    /// For the eviction `id`.
-    Room {
-        id: u64,
-    },
     Allocation {
         memory: MemoryId,
         bytes: usize,

@@ -211,7 +211,7 @@ impl Timeline {
             self.row(track).end = wait.times.end;
         }
         self.text.wait(&wait, track, &self.memories);
-        if let Reason::Operation { id, .. } | Reason::Room { id } = wait.reason {
+        if let Reason::Operation { id, .. } = wait.reason {
             // Perfetto points an arrow at whichever slice starts later, so it needs one at the wait's end.
             self.text.wake(track, wait.times.end - SHORTEST..wait.times.end);
             self.arrow(id, track, wait.times.end - 1);
