@@ -105,7 +105,7 @@ impl Schedule for Bridge<'_> {
     }
 
     fn has_storage(&self, needs: &[Need]) -> bool {
-        self.committed || storage::is_enough(&self.stock, needs)
+        storage::is_enough(&self.stock, needs)
     }
 
     fn allocate(&mut self, block: BlockId, memory: MemoryId, bytes: usize, after: &[Edge]) -> OpId {

@@ -28,6 +28,9 @@ const MAX_UPLOADS: usize = 4;
 /// One batch in so many is timed, in case a long kernel has got in.
 const BATCH_SAMPLE_GAP: u64 = 7;
 
+/// One launch of each kernel in a parcel.
+pub(super) type Sampled = SmallVec<[Shape; 6]>;
+
 /// What was sent to a lane in one go, with one marker at its end.
 #[derive(Debug)]
 pub(super) struct Parcel {
@@ -35,7 +38,7 @@ pub(super) struct Parcel {
     pub ops: usize,
     pub weight: usize,
     /// The kernels that its duration says something about, if it is timed for that.
-    pub sampled: SmallVec<[Shape; 1]>,
+    pub sampled: Sampled,
     pub observed: Option<Observed>,
 }
 
@@ -240,7 +243,7 @@ pub(super) struct Outgoing {
     pub skipped: bool,
     /// It holds short launches, so more could have joined it.
     pub batchable: bool,
-    pub sampled: SmallVec<[Shape; 1]>,
+    pub sampled: Sampled,
 }
 
 impl Outgoing {

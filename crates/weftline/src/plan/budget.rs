@@ -55,16 +55,19 @@ impl Memory {
         if bytes > limit { Err(Refusal::TooLarge { memory, bytes, limit }) } else { Ok(()) }
     }
 
-    /// Whether one task's blocks fit. `committed` says that it is too late to try the driver first.
-    pub fn check_task(&mut self, memory: MemoryId, bytes: usize, committed: bool) -> Result<(), Refusal> {
+    /// Whether one task's blocks fit.
+    pub fn check_task(&self, memory: MemoryId, bytes: usize) -> Result<(), Refusal> {
         if bytes > self.limits.limit {
             return Err(Refusal::TooLarge { memory, bytes, limit: self.limits.limit });
         }
-        if bytes > self.budget && !committed {
+        if bytes > self.budget {
             return Err(Refusal::Probe(Probe { memory, bytes, is_one_task: true }));
         }
-        self.budget = self.budget.max(bytes);
         Ok(())
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.proven >= self.budget
     }
 
     fn held_bytes(&self) -> usize {
@@ -95,7 +98,7 @@ impl Planner {
             if need.memory == MemoryId::HOST || memory.shortfall(*taken + need.interval.len(), schedule) == 0 {
                 *taken += need.interval.len();
                 fitting.push(need.clone());
-            } else if memory.proven < memory.budget && !schedule.is_committed() {
+            } else if !memory.is_proven() && !schedule.is_committed() {
                 return Err(Refusal::Probe(Probe { memory: need.memory, bytes: memory.budget, is_one_task: false }));
             }
         }

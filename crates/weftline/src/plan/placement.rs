@@ -87,7 +87,7 @@ impl Planner {
     fn place_in_new(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
         let needs = self.needs(request, schedule)?;
         let at_once = self.fitting_now(&needs, schedule)?;
-        if !schedule.has_storage(&at_once) {
+        if !schedule.is_committed() && !schedule.has_storage(&at_once) {
             return Err(Refusal::Needs(at_once));
         }
         // Those that fit go first, so that they are the ones to get the storage at hand.
@@ -228,7 +228,7 @@ impl Planner {
             kept.into_iter().for_each(|block| self.blocks[block].last_used = self.clock.saturating_sub(1));
             self.places.iter_mut().filter(|place| place.memory == memory).for_each(|place| place.block = UNPLACED);
             needs = self.unplaced(spans, |other| other == memory);
-            self.memories[memory.index()].check_task(memory, total(&needs), schedule.is_committed())?;
+            self.memories[memory.index()].check_task(memory, total(&needs))?;
         }
 
         let state = &self.memories[memory.index()];
@@ -237,7 +237,10 @@ impl Planner {
         for of_one_buffer in needs.chunk_by_mut(|a, b| a.buffer == b.buffer) {
             let len = self.buffers[of_one_buffer[0].buffer].len;
             let extra = len - total(of_one_buffer);
-            if extra <= room && len <= state.limits.max_block {
+            // Once the driver can no longer be asked, a luxury must be sure to be granted.
+            let whole = Need { interval: 0..len, ..of_one_buffer[0].clone() };
+            let is_sure = || !schedule.is_committed() || state.is_proven() || schedule.has_storage(&[whole]);
+            if extra <= room && len <= state.limits.max_block && is_sure() {
                 room -= extra;
                 of_one_buffer.iter_mut().for_each(|need| (need.interval, need.generous) = (0..len, extra > 0));
             }

@@ -41,8 +41,6 @@ struct Checker<'a> {
     closed: Set,
     /// An injected error that may come from any call. No call may then give a wrong value, but any may fail.
     fault: Option<ErrorKind>,
-    /// The fault is only the driver's refusal of a block that gets its storage late, so no submission may report it.
-    is_late_only: bool,
 }
 
 /// Panics where the library and the model differ. `position` follows the step that is running.
@@ -61,8 +59,7 @@ pub fn check(stage: &Stage, seed: u64, program: &[Step], fault: Option<ErrorKind
         graphs: Vec::new(),
         reads: Vec::new(),
         closed: 0,
-        fault: fault.or((stage.setting.pressure == Pressure::Refusals).then_some(ErrorKind::OutOfMemory)),
-        is_late_only: fault.is_none(),
+        fault,
     };
     let before = stage.runtime.stats();
     for (index, step) in program.iter().enumerate() {
@@ -184,9 +181,7 @@ impl Checker<'_> {
     }
 
     fn is_injected(&self, error: &Error) -> bool {
-        let is_late_refusal =
-            self.stage.setting.pressure == Pressure::Refusals && error.to_string().contains("`allocate` failed");
-        is_late_refusal || !self.is_late_only && self.fault == Some(error.kind()) || self.is_given_up(error)
+        self.fault.is_some_and(|kind| kind == error.kind()) || self.is_given_up(error)
     }
 
     /// A device whose lanes can no longer be ordered or started counts as lost.
@@ -229,7 +224,7 @@ impl Checker<'_> {
             memory != HOST && !command.action.runs_on_host() && self.stage.setting.bytes(cells) > budget
         };
         let has_reason = error.kind() == ErrorKind::OutOfMemory && commands.iter().any(is_too_big);
-        assert!(has_reason || self.is_injected(error) && !self.is_late_only, "refused: {error:?}");
+        assert!(has_reason || self.is_injected(error), "refused: {error:?}");
         None
     }
 
