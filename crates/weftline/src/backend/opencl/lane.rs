@@ -14,7 +14,7 @@ use super::buffers::{self, View};
 use super::context::Context;
 use super::device::{Device, Memory};
 use super::kernel::{Kernel, Pointer};
-use super::markers::{Markers, Timing};
+use super::markers::{Markers, Timing, is_complete};
 use super::queues::Queues;
 use super::{pitched, svm};
 use crate::backend::{
@@ -22,6 +22,9 @@ use crate::backend::{
     Work,
 };
 use crate::error::{Error, ErrorKind, Result};
+
+/// A copy up to this size takes less time than waking a driver's thread for it.
+const DIRECT_COPY_BYTES: usize = 64 << 10;
 
 pub(super) struct OpenClLane {
     /// First, so that it is dropped before the queue.
@@ -31,6 +34,8 @@ pub(super) struct OpenClLane {
     device: Arc<Device>,
     api: &'static Api,
     uses_svm: bool,
+    /// With fine-grained memory, the event of the last thing that was sent, if it has one.
+    tail: Option<Object>,
 }
 
 // Every unsafe method here has the contract of `Lane::enqueue`. Each `event` is null, or receives the event that ends
@@ -40,7 +45,7 @@ impl OpenClLane {
         let (api, context) = (device.api, device.session()?.context.clone());
         let queue = Queues::new(&device, &context, timed).map_err(|failure| device.error(failure))?;
         let uses_svm = device.facts.memory != Memory::Buffers;
-        Ok(Self { locals: Vec::new(), queue, context, device, api, uses_svm })
+        Ok(Self { locals: Vec::new(), queue, context, device, api, uses_svm, tail: None })
     }
 
     #[inline]
@@ -109,6 +114,11 @@ impl OpenClLane {
     }
 
     unsafe fn send(&mut self, command: &Command, wants_event: bool, timed: bool) -> Result<Option<Object>> {
+        // SAFETY: the caller's promise.
+        if !timed && unsafe { self.copy_directly(command) } {
+            return Ok(self.tail.as_ref().filter(|_| wants_event).map(|tail| self.share(tail)));
+        }
+        self.tail = None;
         self.prepare(timed, matches!(command.work, Work::Native(_)))?;
         let (api, mut event) = (self.api, null_mut());
         // SAFETY: the driver gave this reference.
@@ -117,7 +127,11 @@ impl OpenClLane {
         unsafe {
             if self.uses_svm {
                 self.issue(command, if wants_event { &raw mut event } else { null_mut() })?;
-                return Ok(owned(event));
+                let event = owned(event);
+                if self.device.facts.memory == Memory::FineSvm {
+                    self.tail = event.as_ref().map(|event| self.share(event));
+                }
+                return Ok(event);
             }
             let device = self.device.clone();
             let _order = device.buffer_order.lock();
@@ -132,6 +146,32 @@ impl OpenClLane {
                 buffers::note(api, self.queue.current(), command, event);
             }
             issued.map(|()| event)
+        }
+    }
+
+    /// Does a small upload or download on this thread, if the host can reach both sides and the lane is idle.
+    unsafe fn copy_directly(&self, command: &Command) -> bool {
+        let (Some(tail), Work::Copy(Route::Up | Route::Down), [from, to]) =
+            (&self.tail, &command.work, &command.regions[..])
+        else {
+            return false;
+        };
+        // SAFETY: `tail` holds a reference to its event. Once that is complete, so is all that the command must follow,
+        // and the caller's promise covers the two regions, which lie in different memories.
+        unsafe {
+            let copies = from.len <= DIRECT_COPY_BYTES && matches!(is_complete(self.api, tail.raw()), Ok(true));
+            if copies {
+                std::ptr::copy_nonoverlapping(from.address() as *const u8, to.address() as *mut u8, from.len);
+            }
+            copies
+        }
+    }
+
+    fn share(&self, event: &Object) -> Object {
+        // SAFETY: the event is live, and the new reference gets an owner.
+        unsafe {
+            self.api.clRetainEvent(event.raw());
+            Object::new(event.raw(), self.api.clReleaseEvent)
         }
     }
 
@@ -278,6 +318,7 @@ impl Lane for OpenClLane {
     fn wait_for(&mut self, marker: Marker) -> Result<()> {
         let (api, event) = (self.api, self.device.markers.event(marker));
         self.queue.touch();
+        self.tail = None;
         // SAFETY: a marker holds a reference to its event, and the driver takes its own.
         self.checked(unsafe { call!(api.clEnqueueBarrierWithWaitList(self.queue.raw(), 1, &event, null_mut())) })
     }
