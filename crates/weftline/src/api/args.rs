@@ -59,7 +59,9 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> Outcome for Result<(), E
 pub(super) fn run_task_code<R: Outcome>(code: impl FnOnce() -> R) -> Result<()> {
     let reason = catch_unwind(AssertUnwindSafe(|| code().failure())).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        Some(Reason(format!("it panicked: {}", text.unwrap_or("with no message"))))
+        let reason = Reason(format!("it panicked: {}", text.unwrap_or("with no message")));
+        crate::exec::drop_panic(payload);
+        Some(reason)
     });
     reason.map_or(Ok(()), |Reason(reason)| Err(Error::new(ErrorKind::TaskFailed, reason)))
 }

@@ -101,7 +101,7 @@ impl<T: Element> Buffer<T> {
         Writes(Access::new(&self.core, range, Mode::Discard), PhantomData)
     }
 
-    /// The values of `range` now. It waits for the tasks that write that range, and for no others.
+    /// The values of `range` now. It waits for the tasks that write that range, and for no unrelated ones.
     ///
     /// # Errors
     /// `OutOfBounds`, `HostWriteAlive`, `WaitInsideTask`, or the failure of a task that should have made the values.
@@ -130,7 +130,7 @@ impl<T: Element> Buffer<T> {
         Ok(HostWrite::new(self, open))
     }
 
-    /// Room for new values of `range`, which holds unspecified ones until they are written. It never waits for a task:
+    /// Room for new values of `range`, which holds unspecified ones until they are written. Back-pressure aside, it never waits for a task:
     /// those that still use the old values keep them.
     ///
     /// # Errors

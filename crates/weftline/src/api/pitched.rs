@@ -132,14 +132,27 @@ impl Queue {
         let holder = (source_rows.len() > 1 && !self.is_recording())
             .then(|| self.engine().holder(&from.buffer, &source_rows, device))
             .flatten();
-        if holder.is_none() && !(Arc::ptr_eq(&from.buffer, &to.buffer) && overlap(&from.hull, &to.hull)) {
-            return self.submit(&mut self.pitched_task(device, &from, &to, extent, label));
+        let through_packed = |packer: usize| -> Result<Vec<Task>> {
+            let bytes = extent.iter().product();
+            let packed = Side {
+                buffer: self.temporary::<T>(bytes, label)?,
+                hull: 0..bytes,
+                pitch: [extent[0], extent[0] * rows],
+            };
+            Ok(vec![
+                self.pitched_task(packer, &from, &packed, extent, label),
+                self.pitched_task(device, &packed, &to, extent, label),
+            ])
+        };
+        // That is only a saving, so it must not be what makes the copy fail.
+        let can_run = |tasks: &Vec<Task>| tasks.iter().all(|task| self.engine().rehearse(task).is_ok());
+        match holder.map(through_packed).transpose()?.filter(can_run) {
+            Some(tasks) => self.submit_all(tasks, label),
+            None if Arc::ptr_eq(&from.buffer, &to.buffer) && overlap(&from.hull, &to.hull) => {
+                self.submit_all(through_packed(device)?, label)
+            }
+            None => self.submit(&mut self.pitched_task(device, &from, &to, extent, label)),
         }
-        let bytes = extent.iter().product();
-        let packed =
-            Side { buffer: self.temporary::<T>(bytes, label)?, hull: 0..bytes, pitch: [extent[0], extent[0] * rows] };
-        let pack = self.pitched_task(holder.unwrap_or(device), &from, &packed, extent, label);
-        self.submit_all(vec![pack, self.pitched_task(device, &packed, &to, extent, label)], label)
     }
 
     fn pitched_task(&self, device: usize, from: &Side, to: &Side, extent: [usize; 3], label: Label) -> Task {

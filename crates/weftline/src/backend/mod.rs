@@ -2,13 +2,14 @@
 //!
 //! A [`Driver`] is one device, found once and shared by every runtime in the process. A [`Lane`] is one in-order
 //! queue on it. Everything that arrives here has been checked, so errors cover only the unforeseeable, and their kind
-//! matters: `OutOfMemory` makes the runtime evict and try again, `DeviceLost` ends the device, and any other kind
+//! matters: `OutOfMemory` from `allocate` makes the runtime evict, `DeviceLost` ends the device, and any other kind
 //! fails the one command. No method panics, and each may be called from any thread.
 
 mod command;
 mod function;
 pub(crate) mod host;
 
+#[cfg_attr(not(any(feature = "cuda", feature = "opencl")), allow(dead_code, reason = "only they compile kernels"))]
 pub(crate) mod cache;
 
 #[cfg(all(test, any(feature = "cuda", feature = "opencl")))]

@@ -96,6 +96,10 @@ impl Schedule for Bridge<'_> {
         self.session.has_failures()
     }
 
+    fn is_doomed(&self, op: OpId) -> bool {
+        self.session.is_doomed(op)
+    }
+
     fn is_lost(&self, memory: MemoryId) -> bool {
         self.session.loss(memory.index()).is_some()
     }

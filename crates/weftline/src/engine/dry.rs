@@ -70,6 +70,10 @@ impl Schedule for Clock {
         false
     }
 
+    fn is_doomed(&self, _: OpId) -> bool {
+        false
+    }
+
     fn is_lost(&self, _: MemoryId) -> bool {
         false
     }

@@ -40,7 +40,7 @@ use crate::trace::{Reason, Tracer};
 /// The longest that a thread which submits all the time leaves the planner to others.
 const LONGEST_TURN: Duration = Duration::from_millis(1);
 
-/// Failed operations are swept once there are this many more than were left by the last sweep.
+/// The fewest requests and failures between two sweeps of the failed operations.
 const FAILURE_SWEEP: usize = 1024;
 
 pub(crate) struct Settings {
@@ -79,7 +79,10 @@ pub(crate) struct Engine {
 
 struct Planning {
     planner: Planner,
-    next_sweep: usize,
+    /// The failed operations at the last request.
+    known_failures: usize,
+    /// Requests and failures to go before those that nothing refers to are forgotten.
+    until_sweep: usize,
 }
 
 /// Why an attempt to plan stopped.
@@ -133,7 +136,8 @@ impl Engine {
             pressure: settings.pressure,
             observer: Observer { tracer, profiles: settings.profile },
         })?;
-        let planning = Mutex::new(Planning { planner: Planner::new(limits), next_sweep: FAILURE_SWEEP });
+        let planning =
+            Mutex::new(Planning { planner: Planner::new(limits), known_failures: 0, until_sweep: FAILURE_SWEEP });
         Ok(Self { planning, exec, devices, cache: settings.cache, check: settings.check })
     }
 
@@ -179,8 +183,8 @@ impl Engine {
             let mut bridge =
                 Bridge { session: self.exec.session(), engine: self, stock, committed: false, label, scope };
             let result = attempt(&mut planning.planner, &mut bridge);
-            if bridge.session.failures() >= planning.next_sweep {
-                planning.sweep_failures(&mut bridge);
+            if bridge.session.failures() > 0 {
+                planning.review_failures(&mut bridge);
             }
             stock = bridge.stock;
             if result.is_ok() {
@@ -253,13 +257,25 @@ impl Engine {
 }
 
 impl Planning {
-    /// Keeps the record of failures from growing with history.
+    /// Keeps the record of failures from growing with history, or from slowing the planner once they are healed.
     #[cold]
-    fn sweep_failures(&mut self, bridge: &mut Bridge<'_>) {
-        let mut writers = FxHashSet::default();
-        self.planner.for_each_writer(|op| _ = writers.insert(op));
-        bridge.session.keep_failures(|op| writers.contains(&op));
-        self.next_sweep = bridge.session.failures() + writers.len().max(FAILURE_SWEEP);
+    fn review_failures(&mut self, bridge: &mut Bridge<'_>) {
+        let new = bridge.session.failures().saturating_sub(self.known_failures);
+        if new > 0 {
+            // One of them may be a driver's late refusal of memory.
+            self.planner.doubt_budgets();
+        }
+        self.until_sweep = self.until_sweep.saturating_sub(1 + new);
+        if self.until_sweep == 0 {
+            let (mut writers, mut runs) = (FxHashSet::default(), 0);
+            self.planner.for_each_writer(|op| {
+                runs += 1;
+                writers.extend(Some(op).filter(|op| bridge.session.is_doomed(*op)));
+            });
+            bridge.session.keep_failures(|op| writers.contains(&op));
+            self.until_sweep = runs.max(FAILURE_SWEEP);
+        }
+        self.known_failures = bridge.session.failures();
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -62,7 +63,8 @@ impl State {
 
 thread_local! {
     /// Whether this thread is starting operations, and those that it has yet to start.
-    static STARTING: RefCell<(bool, VecDeque<Completion>)> = const { RefCell::new((false, VecDeque::new())) };
+    /// It has no destructor, since the handler that drains work at exit runs after those.
+    static STARTING: RefCell<(bool, ManuallyDrop<VecDeque<Completion>>)> = const { RefCell::new((false, ManuallyDrop::new(VecDeque::new()))) };
 }
 
 impl Shared {
@@ -85,7 +87,7 @@ impl Shared {
             let start = start.expect("an external operation is submitted once, and becomes ready once");
             inside_task(|| run_user_code(|| start(completion)));
         }
-        STARTING.with(|starting| starting.borrow_mut().0 = false);
+        STARTING.with(|starting| drop(ManuallyDrop::into_inner(starting.take().1)));
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) enum Role {
     Batcher {
         polls: bool,
     },
-    /// Has a device's seat or is leaving it, and so takes no other.
+    /// Has a device's seat or is leaving it, and so takes no other, unless that device has no pump yet.
     Bystander,
 }
 

@@ -20,6 +20,9 @@ const SMALLEST: usize = 128;
 /// A pool keeps unused storage up to this fraction of its memory.
 const SPARE_FRACTION: usize = 8;
 
+/// A probe halves its step at each refusal, so this many find what a driver has to within a sixty-fourth.
+const PROBE_REFUSALS: u32 = 7;
+
 /// A block's storage, which may come later than the block.
 pub(crate) type Backing = OnceLock<Storage>;
 
@@ -184,18 +187,19 @@ impl Pool {
         // An allocation that is refused because of this waits here too, and then asks again.
         let _freeing = self.freeing.lock();
         let (mut granted, mut extra) = (self.shelf.lock().total_bytes, Vec::new());
-        while let Some(driver) = self.driver.as_ref().filter(|_| granted < bytes) {
-            let size = (bytes - granted).min(driver.description().max_allocation as usize);
-            let is_refusal = |error: &crate::Error| error.kind() == ErrorKind::OutOfMemory;
-            match driver
-                .allocate(size)
-                .or_else(|error| if is_refusal(&error) { driver.allocate(size) } else { Err(error) })
-            {
-                Ok(allocation) => extra.push(DeviceMemory { driver: driver.clone(), allocation }),
-                Err(error) if is_refusal(&error) => break,
+        let (mut step, mut refusals) = (usize::MAX, 0);
+        while let Some(driver) = self.driver.as_ref().filter(|_| granted < bytes && refusals < PROBE_REFUSALS) {
+            let size = (bytes - granted).min(step).min(driver.description().max_allocation as usize);
+            match driver.allocate(size) {
+                Ok(allocation) => {
+                    extra.push(DeviceMemory { driver: driver.clone(), allocation });
+                    granted += size;
+                }
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    (step, refusals) = (size.div_ceil(2), refusals + 1)
+                }
                 Err(error) => return Err(error),
             }
-            granted += size;
         }
         Ok(granted)
     }

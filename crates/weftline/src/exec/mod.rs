@@ -290,9 +290,15 @@ impl State {
     }
 }
 
+/// Even a panic's payload may panic when it is dropped.
+pub(crate) fn drop_panic(payload: Box<dyn std::any::Any + Send>) {
+    std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+}
+
 /// A waker or a destructor that panics must not take a seat or a thread of the runtime with it.
 fn run_user_code(code: impl FnOnce()) {
-    if catch_unwind(AssertUnwindSafe(code)).is_err() {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(code)) {
+        drop_panic(payload);
         tracing::error!("a waker, or the destructor of something that a task captured, panicked");
     }
 }

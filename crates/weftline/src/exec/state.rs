@@ -22,6 +22,9 @@ use super::workers::Workers;
 use crate::error::Error;
 use crate::ids::{Edge, MemoryId, OpId, Status};
 
+/// So many failures that no wait has returned are kept, to be logged, before any is dropped.
+const MIN_UNREPORTED: usize = 256;
+
 /// Totals since the runtime started; exact once `Runtime::wait` has returned.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
@@ -67,7 +70,6 @@ impl Effects {
 /// A failure that no `wait` of its queue or of the runtime has returned yet.
 pub(super) struct Unreported {
     pub queue: u64,
-    pub epochs: [OpId; 2],
     pub failure: Arc<Failure>,
 }
 
@@ -86,8 +88,10 @@ pub(super) struct State {
     /// Failed operations that the planner may still ask about.
     pub failed: FxHashMap<OpId, Arc<Failure>>,
     pub unreported: Vec<Unreported>,
+    /// Calls of `wait_for_all` in progress.
+    pub waits_for_all: usize,
     pub any_device_lost: bool,
-    /// Host operations that run user code, oldest first. Finished ones leave from the front only.
+    /// Host operations that run user code, oldest first. The first is unfinished.
     pub user_code: VecDeque<OpId>,
     /// Held operations and wakers. While there are any, devices are watched closely.
     pub urgency: usize,
@@ -115,6 +119,7 @@ impl State {
             runtime_epochs: Epochs::default(),
             failed: FxHashMap::default(),
             unreported: Vec::new(),
+            waits_for_all: 0,
             any_device_lost: false,
             user_code: VecDeque::new(),
             urgency: 0,
@@ -245,13 +250,14 @@ impl State {
             None => error,
         };
         let failure = Arc::new(Failure { sequence: op.sequence, error, told: false.into() });
-        let new = Unreported { queue: op.queue, epochs: op.epochs, failure: failure.clone() };
-        // A wait returns only the earliest failure of the epochs that it covers, so one for each pair is enough.
-        match self.unreported.iter_mut().rev().take(16).find(|old| old.epochs == new.epochs) {
-            Some(old) if old.failure.sequence > failure.sequence => *old = new,
-            Some(_) => {}
-            None => self.unreported.push(new),
+        let new = Unreported { queue: op.queue, failure: failure.clone() };
+        // A wait that starts later covers all of these, and returns only the earliest of each queue.
+        if self.unreported.len() == self.unreported.capacity() && self.waits_for_all == 0 {
+            self.unreported.sort_unstable_by_key(|entry| (entry.queue, entry.failure.sequence));
+            self.unreported.dedup_by_key(|entry| entry.queue);
+            self.unreported.reserve(self.unreported.len().max(MIN_UNREPORTED));
         }
+        self.unreported.push(new);
         self.poison(id, failure);
     }
 
@@ -338,6 +344,15 @@ impl State {
     /// Returns a block's storage to its pool now, under the lock, so that an allocation that waited for it finds it.
     pub fn give_back(&mut self, backing: Arc<Backing>) {
         self.refilled.extend(backing.get().map(|storage| storage.memory()));
+    }
+
+    pub fn note_user_code(&mut self, op: OpId) {
+        // One task that lasts would otherwise keep all those behind it in the list.
+        if self.user_code.len() == self.user_code.capacity() {
+            self.user_code.retain(|op| self.ops.is_pending(*op));
+            self.user_code.reserve(self.user_code.len());
+        }
+        self.user_code.push_back(op);
     }
 
     /// Whether the operation runs, or follows, user code that may be unfinished. Such code can block or fail.

@@ -72,9 +72,12 @@ impl<'a> Session<'a> {
 
     /// Whether following this edge can neither wait for user code on the host nor bring poison.
     pub fn is_certain(&self, edge: Edge) -> bool {
-        let doomed =
-            self.state.ops.get(edge.op).map_or(self.status(edge.op) == Status::Failed, |op| op.failure.is_some());
-        !(self.state.may_stall(edge.op) || doomed && edge.carries_data)
+        !(self.state.may_stall(edge.op) || edge.carries_data && self.is_doomed(edge.op))
+    }
+
+    /// Whether the operation has failed, or will be skipped.
+    pub fn is_doomed(&self, op: OpId) -> bool {
+        self.state.ops.get(op).map_or(self.status(op) == Status::Failed, |op| op.failure.is_some())
     }
 
     pub fn failures(&self) -> usize {
@@ -117,8 +120,9 @@ impl<'a> Session<'a> {
         (op.tally, op.is_task, op.job.command.work) = (tally, is_task, work);
         if site == Site::Host && matches!(op.job.command.work, Work::Launch(_)) {
             op.user_code = op.sequence;
-            state.user_code.push_back(id);
+            state.note_user_code(id);
         }
+        let op = &mut state.ops[id];
         if replay.is_some() {
             op.job.extra.get_or_insert_default().replay = replay;
         }

@@ -54,8 +54,10 @@ impl Executor {
 
     /// Waits for all earlier work of a queue, or else of the runtime, and returns its earliest unreported failure.
     pub fn wait_for_all(&self, scope: Option<&Scope>) -> Result<()> {
+        self.0.lock().waits_for_all += 1;
         let horizon = self.drain(scope);
         let mut state = self.0.lock();
+        state.waits_for_all -= 1;
         let covered = state.unreported.extract_if(.., |entry| {
             entry.failure.sequence <= horizon && scope.is_none_or(|scope| scope.id == entry.queue)
         });

@@ -173,10 +173,10 @@ impl Shared {
 
     /// The worker is one thread of a rayon pool of its own. Parallel iterators in a task then run on threads that know
     /// that they are inside a task, and that no other task can block. Later workers get smaller pools, so that the
-    /// threads do not grow with the square of the cores.
+    /// threads do not grow with the square of the cores, but always one to spare for what a task spawns.
     #[cfg(not(weftline_shuttle))]
     fn spawn_worker(self: &Arc<Self>, index: usize) -> Result<()> {
-        let threads = (4 * self.cores / (index + 1)).clamp(1, self.cores);
+        let threads = (4 * self.cores / (index + 1)).min(self.cores).max(2);
         let pool = rayon_core::ThreadPoolBuilder::new().num_threads(threads).spawn_handler(|thread| {
             self.spawn(format!("weftline-host{index}"), move |_| thread.run()).map(drop).map_err(std::io::Error::other)
         });

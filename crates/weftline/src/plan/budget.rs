@@ -153,7 +153,8 @@ impl Planner {
         memory.live_bytes += bytes;
         let buffer = &mut self.buffers[need.buffer];
         buffer.blocks.push(id);
-        buffer.untidy = true;
+        // Part of a buffer on a device supersedes nothing.
+        buffer.untidy |= need.memory == MemoryId::HOST || bytes == buffer.len;
         id
     }
 
@@ -235,6 +236,11 @@ impl Planner {
                 memory.budget = memory.limits.limit;
             }
         }
+    }
+
+    /// Has each driver probed again before the next eviction.
+    pub fn doubt_budgets(&mut self) {
+        self.memories.iter_mut().for_each(|memory| memory.proven = 0);
     }
 
     /// The driver refused new blocks of `asked` bytes in all, after granting the first `granted`. If some were whole

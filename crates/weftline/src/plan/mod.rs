@@ -131,6 +131,8 @@ pub(crate) trait Schedule {
     fn status(&self, op: OpId) -> Status;
     /// False only if no operation is `Failed` and no memory is lost.
     fn has_failures(&self) -> bool;
+    /// Whether the operation has failed, or is sure to.
+    fn is_doomed(&self, op: OpId) -> bool;
     fn is_lost(&self, memory: MemoryId) -> bool;
     /// Whether it is too late to stop and ask a driver anything.
     fn is_committed(&self) -> bool;

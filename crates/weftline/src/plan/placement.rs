@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::range_map::{covers, overlap};
@@ -91,14 +92,17 @@ impl Planner {
             return Err(Refusal::Needs(at_once));
         }
         // Those that fit go first, so that they are the ones to get the storage at hand.
-        for need in at_once.iter().chain(needs.iter().filter(|need| !at_once.contains(need))) {
-            let block = self.add_block(need, schedule);
-            for (index, span) in request.spans.iter().enumerate() {
-                let fits =
-                    (span.buffer, span.memory) == (need.buffer, need.memory) && covers(&need.interval, &span.range);
-                if fits && self.is_unplaced(index) {
-                    self.places[index] = self.place_of(block, &span.range);
-                }
+        let fitting: FxHashSet<_> = at_once.iter().collect();
+        let in_order = at_once.iter().chain(needs.iter().filter(|need| !fitting.contains(need)));
+        let mut made: Vec<_> = in_order
+            .map(|need| ((need.memory, need.buffer, need.interval.start), self.add_block(need, schedule)))
+            .collect();
+        made.sort_unstable();
+        for (index, span) in request.spans.iter().enumerate() {
+            if self.is_unplaced(index) {
+                // The new blocks of one buffer in one memory do not overlap, so it is the last that starts no later.
+                let after = made.partition_point(|(start, _)| *start <= (span.memory, span.buffer, span.range.start));
+                self.places[index] = self.place_of(made[after - 1].1, &span.range);
             }
         }
         Ok(())

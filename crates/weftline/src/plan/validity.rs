@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{BufferId, Planner, Schedule};
-use crate::ids::{BlockId, MemoryId, Status};
+use super::block::Block;
+use super::{BufferId, Planner, SMALL_BYTES, Schedule};
+use crate::ids::{BlockId, MemoryId};
 
 /// More host blocks than this for one buffer are gathered into one.
 const MAX_HOST_BLOCKS: usize = 64;
@@ -74,17 +75,25 @@ impl Planner {
         });
     }
 
-    /// Forgets copies that a failed transfer or a lost device spoiled, wherever another source remains.
+    /// Forgets copies that a failed transfer or a lost device spoiled, wherever a sound source remains. Where the values
+    /// themselves are poisoned, every copy is as good as another, and moving them again would only add false edges.
     pub(super) fn forget_spoiled_copies(&mut self, buffer: BufferId, range: Range<usize>, schedule: &impl Schedule) {
+        let runs_where = |id: BlockId, range: Range<usize>, spoiled: bool| {
+            let (block, mut runs) = (&self.blocks[id], Vec::new());
+            block.users.visit(range, |run, users| {
+                if spoiled == (schedule.is_lost(block.memory) || schedule.is_doomed(users.writer)) {
+                    runs.push(run);
+                }
+            });
+            runs
+        };
         let mut spoiled = Vec::new();
         self.buffers[buffer].holders.visit(range, |run, holders| {
             for &id in holders.blocks.iter().filter(|_| holders.can_spare_one()) {
-                let block = &self.blocks[id];
-                block.users.visit(run.clone(), |piece, users| {
-                    if schedule.is_lost(block.memory) || schedule.status(users.writer) == Status::Failed {
-                        spoiled.push((id, piece));
-                    }
-                });
+                for bad in runs_where(id, run.clone(), true) {
+                    let sound = holders.blocks.iter().flat_map(|other| runs_where(*other, bad.clone(), false));
+                    spoiled.extend(sound.chain(holders.zeros.then(|| bad.clone())).map(|piece| (id, piece)));
+                }
             }
         });
         spoiled.into_iter().for_each(|(block, piece)| self.remove_spare_holder(block, piece));
@@ -126,6 +135,19 @@ impl Planner {
 
     /// Moves what the buffer's host blocks hold into one, so that renaming cannot make memory or search time grow.
     pub(super) fn gather_host_blocks(&mut self, id: BufferId, schedule: &mut impl Schedule) {
+        // Small reads of a large buffer must not earn it a whole host block: their copies are simply given up.
+        let is_small = |block: &BlockId| {
+            self.blocks[*block].memory == MemoryId::HOST && self.blocks[*block].interval.len() <= SMALL_BYTES
+        };
+        if self.buffers[id].len > MAX_HOST_BLOCKS * SMALL_BYTES {
+            for block in self.buffers[id].blocks.iter().copied().filter(is_small).collect::<Vec<_>>() {
+                self.evict_if_spare(block, schedule);
+            }
+            self.release_superseded(id, schedule);
+            if !self.buffers[id].crowded {
+                return;
+            }
+        }
         let whole = 0..self.buffers[id].len;
         let home = self.writable_host_block(id, whole, schedule);
         let others = self.buffers[id].blocks.clone();
@@ -138,6 +160,14 @@ impl Planner {
             }
         }
         self.buffers[id].crowded = false;
+    }
+
+    fn evict_if_spare(&mut self, block: BlockId, schedule: &mut impl Schedule) {
+        let Block { buffer, ref interval, .. } = self.blocks[block];
+        self.forget_spoiled_copies(buffer, interval.clone(), schedule);
+        if self.runs_held(block, |holders| !holders.can_spare_one()).is_empty() {
+            self.discard_block(block, true, schedule);
+        }
     }
 
     /// The runs that `block` holds and whose holders pass `test`.

@@ -29,6 +29,15 @@ fn four_bytes_of_a_large_buffer_get_four_bytes_of_host_memory() {
 }
 
 #[test]
+fn many_small_reads_do_not_add_up_to_a_whole_host_block() {
+    let mut rig = Rig::new();
+    let x = rig.planner.add_buffer(1024 * MIB);
+    rig.task(D0, &[(x, 0..1024 * MIB, Discard)]);
+    (0..1000).for_each(|index| drop(rig.snapshot(x, 4 * index..4 * index + 4)));
+    assert!(rig.notes.live_blocks < 100 && rig.notes.blocks[1..].iter().all(|block| *block == (HOST, 4)));
+}
+
+#[test]
 fn a_discarding_host_write_takes_a_new_block_only_if_the_old_is_in_use() {
     let mut rig = Rig::new();
     let x = rig.host_buffer(64);

@@ -47,6 +47,12 @@ impl Schedule for Notes {
         true
     }
 
+    fn is_doomed(&self, op: OpId) -> bool {
+        let has_doomed_input =
+            || self.ops[op.0 as usize - 1].1.iter().any(|edge| edge.carries_data && self.is_doomed(edge.op));
+        self.status(op) == Status::Failed || self.status(op) == Status::Pending && has_doomed_input()
+    }
+
     fn is_lost(&self, memory: MemoryId) -> bool {
         self.lost == Some(memory)
     }

@@ -84,6 +84,20 @@ fn a_failed_upload_is_made_again() {
 }
 
 #[test]
+fn poisoned_values_are_not_moved_again() {
+    let mut rig = Rig::new();
+    let x = rig.planner.add_buffer(8);
+    let bad = rig.task(HOST, &[(x, 0..8, Discard)]);
+    let held = rig.task(D0, &[(x, 0..8, Read)]);
+    let upload = rig.edges(held)[0].op;
+    [bad, upload].into_iter().for_each(|op| rig.set(op, Status::Failed));
+    rig.moves();
+    rig.task(D0, &[(x, 0..8, Read)]);
+    let host = rig.task(HOST, &[(x, 0..8, Read)]);
+    assert!(rig.moves().is_empty() && rig.needs(host, bad) && !rig.follows(host, held));
+}
+
+#[test]
 fn a_lost_device_is_no_source_while_another_remains() {
     let mut rig = Rig::new();
     let x = rig.planner.add_buffer(8);
