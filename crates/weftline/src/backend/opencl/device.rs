@@ -12,6 +12,7 @@ use weftline_launch::Limits;
 
 use super::api::{Api, CreateWithIl, Failure, Id, NVIDIA_FAULT, Object, Outcome, call, check};
 use super::context::{Context, Family};
+use super::downloads::Downloads;
 use super::lane::OpenClLane;
 use super::markers::{Markers, Waiting};
 use super::{buffers, program, svm};
@@ -46,6 +47,8 @@ pub(super) struct Facts {
     pub understates_group_limit: bool,
     /// Whether a timed lane needs the two queues that `queues` describes.
     pub profiling_is_dear: bool,
+    /// Whether its uploads need the care that `downloads` describes.
+    pub reads_uploads_early: bool,
     /// Whether the driver is a checker, which logs each call that it refuses as a fault of the program.
     pub reports_refusals: bool,
     /// Everything that a binary depends on, beside its source and options.
@@ -65,6 +68,7 @@ pub(super) struct Device {
     pub markers: Markers,
     /// Held from ordering a command on buffers until its use of them is noted.
     pub buffer_order: Mutex<()>,
+    pub downloads: Downloads,
     pub pitched_copy: OnceLock<Function>,
     /// The buffers behind `OwnPinned` memory, by the address that was handed out, with the address that was mapped.
     pinned: Mutex<HashMap<usize, (Object, usize)>>,
@@ -94,6 +98,7 @@ impl Device {
             description,
             facts,
             buffer_order: Mutex::new(()),
+            downloads: Downloads::default(),
             pitched_copy: OnceLock::new(),
             pinned: Mutex::default(),
             session: OnceLock::new(),
@@ -148,6 +153,10 @@ impl Device {
         let probe = session.context.new_buffer(self.api, CL_MEM_READ_WRITE, 1);
         let outcome = probe.and_then(|buffer| buffers::touch(self.api, session, &buffer));
         matches!(outcome, Err(Failure { status: CL_OUT_OF_RESOURCES | NVIDIA_FAULT | CL_INVALID_COMMAND_QUEUE, .. }))
+    }
+
+    pub fn has_pinned(&self, allocation: Allocation) -> bool {
+        self.pinned.lock().contains_key(&allocation.0)
     }
 
     /// A mapped buffer is the only pinned memory that OpenCL offers.

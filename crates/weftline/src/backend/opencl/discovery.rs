@@ -135,11 +135,14 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
         .filter(|_| platform_name == "Portable Computing Language")
         .and_then(|major| major.parse().ok());
     // PoCL reworked its sub-buffers in mid-2024, and 7.1 can abort when one is released while its parent is in use.
-    let has_fragile_sub_buffers = pocl.is_some_and(|major| major >= 6);
+    // NVIDIA's driver can crash in releasing one, even if it is idle and no longer a kernel's argument.
+    let is_nvidia = platform_name == "NVIDIA CUDA";
+    let has_fragile_sub_buffers = is_nvidia || pocl.is_some_and(|major| major >= 6);
     let facts = Facts {
         profiling_is_dear: !is_cpu || choices.costs_like_a_gpu,
         svm_is_dear: memory == Memory::CoarseSvm || choices.costs_like_a_gpu,
-        understates_group_limit: platform_name == "NVIDIA CUDA",
+        understates_group_limit: is_nvidia,
+        reads_uploads_early: is_nvidia || choices.costs_like_a_gpu,
         reports_refusals: is_oclgrind,
         miscounts_launches: is_cpu && pocl.is_some_and(|major| major < 7),
         waiting: match &*platform_name {

@@ -66,6 +66,8 @@ impl OpenClLane {
         let timed = mark == Mark::Timed;
         if timed {
             self.prepare(true, false)?;
+            // Before the clock is read, which stands for the moment when the driver gets the first command.
+            self.await_source(earlier.first().unwrap_or(last))?;
         }
         let queued = timed.then(Instant::now);
         let mut first = None;
@@ -113,7 +115,38 @@ impl OpenClLane {
         self.queue.prepare(timed, is_native).map_err(|failure| self.device.error(failure))
     }
 
+    #[inline]
+    fn await_source(&self, command: &Command) -> Result<()> {
+        match (&command.work, &command.regions[..]) {
+            (Work::Copy(Route::Up), [from, _]) if self.is_read_early(from) => {
+                self.device.downloads.wait_for(&self.device.markers, from)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the driver may read this host memory before an upload's turn has come.
+    fn is_read_early(&self, host: &Region) -> bool {
+        self.device.facts.reads_uploads_early && !self.device.has_pinned(host.allocation)
+    }
+
     unsafe fn send(&mut self, command: &Command, wants_event: bool, timed: bool) -> Result<Option<Object>> {
+        self.await_source(command)?;
+        let watched = match (&command.work, &command.regions[..]) {
+            (Work::Copy(Route::Down), [_, to]) if self.is_read_early(to) => Some(to),
+            _ => None,
+        };
+        // SAFETY: the caller's promise.
+        let event = unsafe { self.send_now(command, wants_event || watched.is_some(), timed) }?;
+        if let (Some(to), Some(event)) = (watched, &event) {
+            // The download has been sent, so it must not be failed alone and its memory handed on.
+            self.queue.flush().map_err(|failure| failure.into_error(ErrorKind::DeviceLost))?;
+            self.device.downloads.note(self.api, to, self.share(event));
+        }
+        Ok(event)
+    }
+
+    unsafe fn send_now(&mut self, command: &Command, wants_event: bool, timed: bool) -> Result<Option<Object>> {
         // SAFETY: the caller's promise.
         if !timed && unsafe { self.copy_directly(command) } {
             return Ok(self.tail.as_ref().filter(|_| wants_event).map(|tail| self.share(tail)));

@@ -9,6 +9,7 @@ mod buffers;
 mod context;
 mod device;
 mod discovery;
+mod downloads;
 mod kernel;
 mod lane;
 mod markers;

@@ -161,6 +161,38 @@ fn timed_and_plain_commands_stay_in_order_and_native_calls_see_one_queue() {
     }
 }
 
+/// NVIDIA's driver reads the source then. Other drivers show the same by what the source holds at that moment.
+#[test]
+fn an_upload_from_unpinned_memory_is_sent_only_once_its_source_has_come_down() {
+    let text =
+        "kernel void late(global uint* x, uint turns) { for (volatile uint i = 0; i < turns; i++) {} x[INDEX] += 1; }";
+    let devices = |allow_svm| discovery::devices(discovery::Choices { allow_svm, costs_like_a_gpu: true }).unwrap();
+    for driver in [true, false].into_iter().flat_map(devices) {
+        let turns = if driver.description().platform == "Oclgrind" { 1 } else { 5_000_000 };
+        let [mut first, mut second] = [(); 2].map(|()| Rig::new(driver.clone()));
+        let (late, x, y) = (first.build("late", text), first.upload(&[0u32; 2]), first.upload(&[0u32; 2]));
+        for (round, crosses_lanes) in (1u32..).zip([false, true]) {
+            let mut cells = [0u32; 12];
+            let start = cells.as_mut_ptr();
+            let host = |cell: usize| suite::on_host(start.wrapping_add(cell), 8);
+            first.send(&launch(&late, &[x], &[turns]));
+            // More than the list of downloads starts with room for. The upload overlaps only half of the first.
+            for cell in [0, 4, 6, 8, 10] {
+                first.send(&command(Work::Copy(Route::Down), &[x, host(cell)]));
+            }
+            let marker = suite::send(&mut *first.lane, &Command::default(), Some(Mark::Done)).unwrap();
+            first.lane.flush().unwrap();
+            let uploader = if crosses_lanes { &mut second } else { &mut first };
+            uploader.lane.wait_for(marker).unwrap();
+            uploader.send(&command(Work::Copy(Route::Up), &[host(1), y]));
+            // SAFETY: the cell is live, and the download that writes it has ended.
+            let when_sent = unsafe { start.add(1).read_volatile() };
+            assert_eq!((when_sent, uploader.download::<u32>(y)), (round, vec![round, 0]));
+            first.finish(marker);
+        }
+    }
+}
+
 #[test]
 fn a_small_kernel_runs_in_groups_of_1024() {
     for driver in devices() {
