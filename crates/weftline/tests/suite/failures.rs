@@ -204,3 +204,16 @@ fn a_failure_that_nobody_asked_for_is_logged_at_the_end() {
         Ok(())
     });
 }
+
+#[test]
+fn a_panic_whose_payload_panics_too_only_fails_its_task() -> Result<()> {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("in the payload");
+        }
+    }
+    let (_rt, q) = setup();
+    fails(q.host_task((), |()| -> () { std::panic::panic_any(Bomb) })?.wait(), TaskFailed, &["panicked"]);
+    q.host_task((), |()| ())?.wait()
+}

@@ -148,3 +148,18 @@ fn a_task_may_submit_more_and_drop_buffers() -> Result<()> {
     assert_eq!(x.to_vec()?, [11, 11, 15, 15]);
     rt.wait()
 }
+
+#[test]
+fn what_a_task_spawns_on_rayon_runs_however_many_tasks_are_blocked() -> Result<()> {
+    let (_rt, q) = setup();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let releases: Vec<_> = (0..4 * cores).map(|_| stall(&q, ()).1).collect();
+    let spawner = q.host_task((), |()| {
+        let (done, heard) = std::sync::mpsc::channel();
+        rayon_core::spawn(move || _ = done.send(()));
+        heard.recv_timeout(std::time::Duration::from_secs(10))
+    })?;
+    spawner.wait()?;
+    drop(releases);
+    q.wait()
+}

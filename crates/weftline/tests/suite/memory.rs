@@ -78,6 +78,29 @@ fn a_drivers_refusal_leads_to_eviction_and_only_then_to_an_error() -> Result<()>
 }
 
 #[test]
+fn a_replay_that_the_driver_cannot_hold_at_once_runs_command_by_command() -> Result<()> {
+    let model = Model::default().memory(3 * BYTES as u64).claimed_memory(5 * BYTES as u64);
+    let rt = Simulated::with(0, [model], |builder| builder);
+    let (q, add) = (rt.queue(0), add());
+    let buffers: Vec<_> = (0..4).map(|value| rt.buffer_from(&[value; LEN])).collect::<Result<_>>()?;
+    let graph = q.record(|q| buffers.iter().try_for_each(|x| apply(q, &add, x, 0..LEN, 1).map(drop)))?;
+    graph.replay().and(graph.replay())?.wait()?;
+    assert!(buffers.iter().zip(2..).all(|(x, value)| x.to_vec().unwrap() == [value; LEN]));
+    rt.wait()
+}
+
+#[test]
+fn a_pitched_copy_needs_no_room_on_the_device_that_holds_its_rows() -> Result<()> {
+    let rt = Simulated::with(0, [Model::default()], |builder| builder.device_memory_limit(BYTES as u64));
+    let (x, ends) = (rt.zeros::<i32>(LEN)?, rt.zeros::<i32>(2)?);
+    rt.queue(0).fill(x.discard_write(..), 7)?;
+    let host = rt.device("host")?.new_queue();
+    host.copy_pitched(x.read(..), ends.discard_write(..), Pitched::rows(1, 2, LEN - 1, 1))?;
+    assert_eq!(ends.to_vec()?, [7, 7]);
+    rt.wait()
+}
+
+#[test]
 fn limits_apply_to_each_command_of_a_graph_whose_buffers_come_and_go() -> Result<()> {
     let (rt, q) = setup_from(builder().zero_copy(false).device_memory_limit(2 * BYTES as u64));
     let (add, buffers) = (add(), [(); 5].map(|()| rt.zeros::<i32>(LEN).unwrap()));
