@@ -149,6 +149,22 @@ impl<'a> Packer<'a> {
         check_aliases(self.task, &self.repeats)
     }
 
+    /// For a task whose code is handed addresses, and nothing else.
+    pub(super) fn check_only_ranges(&self) -> Result<()> {
+        let Some(index) = self.types.iter().position(|of| of.passing != Passing::Range) else { return Ok(()) };
+        let message = format_args!("argument {index} is not a range; capture it instead");
+        Err(refusal(self.task.label, ErrorKind::InvalidArgument, message))
+    }
+
+    /// Rust code would get two slices of the same memory.
+    #[inline]
+    pub(super) fn check_fit_for_rust(&self) -> Result<()> {
+        if self.repeats.is_empty() {
+            return Ok(());
+        }
+        Err(refusal(self.task.label, ErrorKind::Aliased, "Rust code cannot be given a repeated argument"))
+    }
+
     #[cold]
     pub(super) fn invalid(&self, message: impl fmt::Display) -> Error {
         refusal(self.task.label, ErrorKind::InvalidArgument, format_args!("argument {}: {message}", self.types.len()))

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 
 use super::access::Access;
 use super::args::{Packer, Unpacker};
-use super::signature::Passing;
 use super::{Args, Event, Queue, Reads, Writes, label, refusal};
 use crate::backend::{Geometry, Launch, Work};
 use crate::error::{Error, ErrorKind, Result};
@@ -53,13 +52,8 @@ impl Queue {
         task.device = 0;
         let mut packer = Packer::new(self.engine(), &mut task);
         packer.pack(args)?;
-        if let Some(index) = packer.types.iter().position(|of| of.passing != Passing::Range) {
-            let message = format_args!("argument {index} is not a range; capture it instead");
-            return Err(refusal(label, ErrorKind::InvalidArgument, message));
-        }
-        if !packer.repeats.is_empty() {
-            return Err(refusal(label, ErrorKind::Aliased, "Rust code cannot be given a repeated argument"));
-        }
+        packer.check_only_ranges()?;
+        packer.check_fit_for_rust()?;
         let arguments = std::mem::take(&mut packer.arguments);
         drop(packer);
         let function = external_function(move |completion| start(ExternalTask(completion, PhantomData)));

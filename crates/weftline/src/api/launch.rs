@@ -100,8 +100,8 @@ impl Queue {
 
 #[inline]
 fn check_arguments(function: &Function, packer: &Packer<'_>, is_rust: bool, label: Label) -> Result<()> {
-    if is_rust && !packer.repeats.is_empty() {
-        return Err(refusal(label, ErrorKind::Aliased, "Rust code cannot be given a repeated argument"));
+    if is_rust {
+        packer.check_fit_for_rust()?;
     }
     weftline_launch::check_local_memory(&function.limits, packer.local_bytes)
         .map_err(|violation| refuse_launch(label, &violation))

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::args::{Packer, run_task_code};
-use super::signature::Passing;
 use super::{Args, Event, Outcome, Queue, label, refusal};
 use crate::backend::{Backend, NativeLane, Work};
 use crate::error::{ErrorKind, Result};
@@ -40,13 +39,7 @@ impl Queue {
         }
         let mut packer = Packer::new(self.engine(), &mut task);
         packer.pack(args)?;
-        if let Some(index) = packer.types.iter().position(|of| of.passing != Passing::Range) {
-            return Err(refusal(
-                label,
-                ErrorKind::InvalidArgument,
-                format_args!("argument {index} is not a range; capture it instead"),
-            ));
-        }
+        packer.check_only_ranges()?;
         drop(packer);
         let (ranges, body) = (task.spans.len(), Mutex::new(body));
         task.work = Work::Native(Arc::new(move |lane| {
