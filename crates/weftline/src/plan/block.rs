@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::range_map::{RangeMap, overlap};
 use super::{BufferId, Schedule};
 use crate::ids::{Edge, MemoryId, OpId, Status};
+use crate::sweep::Sweep;
 
 /// Keeps a range of a host block from being written for as long as a clone lives. Nothing ever waits for one.
 #[derive(Debug, Clone, Default)]
@@ -63,10 +64,7 @@ impl Block {
     }
 
     pub fn pin(&mut self, range: Range<usize>) -> Pin {
-        if self.pins.len() == self.pins.capacity() {
-            self.pins.retain_mut(|(_, pin)| pin.is_held());
-            self.pins.reserve(self.pins.len());
-        }
+        self.pins.sweep_if_full(|pins| pins.retain_mut(|(_, pin)| pin.is_held()));
         let pin = Pin::default();
         self.pins.push((range, pin.clone()));
         pin
@@ -111,13 +109,10 @@ impl Block {
     #[inline]
     pub fn note_read(&mut self, range: Range<usize>, op: OpId, edges: &[Edge], schedule: &impl Schedule) {
         self.users.update(range, |_, users| {
-            if users.readers.len() == users.readers.capacity() {
-                users.forget_finished(schedule);
-                // Leaves as much room as is taken, so that the sweep costs a constant per reader.
-                users.readers.reserve(users.readers.len());
-            } else if schedule.status(users.writer) == Status::Done {
+            if schedule.status(users.writer) == Status::Done {
                 users.writer = OpId::NONE;
             }
+            users.readers.sweep_if_full(|readers| readers.retain(|reader| schedule.status(*reader) == Status::Pending));
             let implied = |last: OpId| {
                 last == op
                     || edges.binary_search_by_key(&last, |edge| edge.op).is_ok()

@@ -9,6 +9,7 @@ use super::block::{self, Block};
 use super::range_map::RangeMap;
 use super::{Need, Planner, Refusal, Schedule};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Status};
+use crate::sweep::Sweep;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MemoryLimits {
@@ -75,8 +76,7 @@ impl Memory {
     }
 
     fn collect_credits(&mut self, schedule: &impl Schedule) {
-        self.credits.retain(|(_, release)| schedule.status(*release) == Status::Pending);
-        self.credit_bytes = self.credits.iter().map(|(bytes, _)| bytes).sum();
+        self.credit_bytes = keep_pending(&mut self.credits, schedule);
     }
 
     /// How many bytes are missing before `bytes` more fit at once.
@@ -174,10 +174,7 @@ impl Planner {
         }
         memory.live_bytes -= block.interval.len();
         if block.memory != MemoryId::HOST && schedule.status(release) == Status::Pending {
-            if memory.credits.len() == memory.credits.capacity() {
-                memory.collect_credits(schedule);
-                memory.credits.reserve(memory.credits.len());
-            }
+            memory.credits.sweep_if_full(|credits| memory.credit_bytes = keep_pending(credits, schedule));
             memory.credits.push_back((block.interval.len(), release));
             memory.credit_bytes += block.interval.len();
         }
@@ -251,6 +248,12 @@ impl Planner {
         memory.budget = memory.budget.min(if were_generous { held + asked - 1 } else { with_margin(held + granted) });
         memory.proven = 0;
     }
+}
+
+/// Drops the credits whose bytes are free by now, and gives the bytes of the rest.
+fn keep_pending(credits: &mut VecDeque<(usize, OpId)>, schedule: &impl Schedule) -> usize {
+    credits.retain(|(_, release)| schedule.status(*release) == Status::Pending);
+    credits.iter().map(|(bytes, _)| bytes).sum()
 }
 
 /// Leaves room for the driver's rounding, which differs with the sizes of the blocks.
