@@ -1,6 +1,5 @@
 //! The body of a `record` or `group`: what it has collected, and what may not be done inside or outside it.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,14 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::refusal;
+use crate::body;
 use crate::engine::Task;
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
-
-thread_local! {
-    /// The id of the innermost body that this thread is in.
-    static INSIDE: Cell<Option<u64>> = const { Cell::new(None) };
-}
 
 pub(super) struct Recording {
     id: u64,
@@ -28,25 +23,24 @@ pub(super) struct Recording {
 #[inline]
 pub(super) fn check_outside(label: Label) -> Result<()> {
     let advice = "inside the body of `record` or `group`, only commands on the queue that it was given are allowed";
-    INSIDE.get().map_or(Ok(()), |_| Err(refusal(label, ErrorKind::InvalidArgument, advice)))
+    body::current().map_or(Ok(()), |_| Err(refusal(label, ErrorKind::InvalidArgument, advice)))
 }
 
 impl Recording {
-    /// The tasks that `body` adds, if it succeeds.
-    pub fn run(outer: Option<Arc<Self>>, body: impl FnOnce(Arc<Self>) -> Result<()>) -> Result<Vec<Task>> {
+    /// The tasks that `code` adds, if it succeeds.
+    pub fn run(outer: Option<Arc<Self>>, code: impl FnOnce(Arc<Self>) -> Result<()>) -> Result<Vec<Task>> {
         /// Ends the body even if it panics.
-        struct Body(Arc<Recording>, Option<u64>);
-        impl Drop for Body {
+        struct Open(Arc<Recording>);
+        impl Drop for Open {
             fn drop(&mut self) {
-                INSIDE.set(self.1);
                 drop(self.0.end());
             }
         }
 
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let recording = Arc::new(Self { id: NEXT.fetch_add(1, Relaxed), outer, tasks: Mutex::new(Some(Vec::new())) });
-        let open = Body(recording.clone(), INSIDE.replace(Some(recording.id)));
-        body(recording).map(|()| open.0.end())
+        let open = Open(recording.clone());
+        body::run_in(Some(recording.id), || code(recording)).map(|()| open.0.end())
     }
 
     fn end(&self) -> Vec<Task> {
@@ -58,7 +52,7 @@ impl Recording {
         if self.tasks.lock().is_none() {
             return Err(ended(label));
         }
-        if INSIDE.get() == Some(self.id) { Ok(()) } else { check_outside(label) }
+        if body::current() == Some(self.id) { Ok(()) } else { check_outside(label) }
     }
 
     /// Gives the id for the tasks' event.

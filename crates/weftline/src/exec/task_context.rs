@@ -15,7 +15,7 @@ pub(crate) fn is_inside_task() -> bool {
 #[inline]
 pub(super) fn inside_task<R>(body: impl FnOnce() -> R) -> R {
     let before = INSIDE_TASK.with(|inside| inside.replace(true));
-    let result = body();
+    let result = crate::body::run_in(None, body);
     INSIDE_TASK.with(|inside| inside.set(before));
     result
 }

@@ -1,6 +1,6 @@
 //! Recordings and groups.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use weftline::ErrorKind::*;
 use weftline::sim::Operation;
@@ -204,5 +204,37 @@ fn a_graph_lets_go_of_its_closures_when_dropped() -> Result<()> {
     drop(graph);
     rt.wait()?;
     eventually(|| Arc::strong_count(&witness) == 1);
+    Ok(())
+}
+
+/// An external task that has started and writes `x`.
+pub fn started(q: &Queue, x: &Buffer<i32>) -> Result<(Event, ExternalTask<Writes<i32>>)> {
+    let (sender, tasks) = mpsc::channel();
+    let event = q.external_task("outside", x.read_write(..), move |task| _ = sender.send(task))?;
+    Ok((event, tasks.recv_timeout(PATIENCE).unwrap()))
+}
+
+#[test]
+fn a_task_that_runs_on_the_thread_of_a_body_is_not_inside_that_body() -> Result<()> {
+    let rt = Simulated::with(0, [sim::Model::default().host_access(sim::HostAccess::Shared)], |builder| builder);
+    let (q, x, (sender, results)) = (rt.queue(0), rt.buffer_from(&[0])?, mpsc::channel());
+    let (_, first) = started(&q, &x)?;
+    let inner = q.clone();
+    let submit = move || _ = sender.send((std::thread::current().id(), kind(inner.barrier(&[]))));
+    let native = submit.clone();
+    unsafe { q.native(x.read(..), move |_| native())? };
+    q.external_task("next", x.read(..), move |task| {
+        submit();
+        task.finish(Ok(()));
+    })?;
+    q.group(|_| {
+        first.finish(Ok(()));
+        refused(q.barrier(&[]), InvalidArgument, &["inside the body"]);
+        Ok(())
+    })?;
+    rt.wait()?;
+    let (threads, errors): (Vec<_>, Vec<_>) = results.try_iter().unzip();
+    assert!(threads.contains(&std::thread::current().id()));
+    assert_eq!(errors, [None; 2]);
     Ok(())
 }

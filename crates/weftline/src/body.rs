@@ -1,0 +1,26 @@
+//! Which body of a `record` or `group` the current thread is running.
+
+use std::cell::Cell;
+
+thread_local!(static CURRENT: Cell<Option<u64>> = const { Cell::new(None) });
+
+/// The id of the innermost one.
+#[inline]
+pub(crate) fn current() -> Option<u64> {
+    CURRENT.get()
+}
+
+/// Runs `code` as part of the body with this id. A callback that only borrows a body's thread is part of none.
+#[inline]
+pub(crate) fn run_in<R>(body: Option<u64>, code: impl FnOnce() -> R) -> R {
+    struct Restore(Option<u64>);
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            CURRENT.set(self.0);
+        }
+    }
+
+    let _restore = Restore(CURRENT.replace(body));
+    code()
+}
