@@ -112,6 +112,13 @@ impl Schedule for Bridge<'_> {
         storage::is_enough(&self.stock, needs)
     }
 
+    fn for_no_queue<R>(&mut self, plan: impl FnOnce(&mut Self) -> R) -> R {
+        let scope = self.scope.take();
+        let result = plan(self);
+        self.scope = scope;
+        result
+    }
+
     fn allocate(&mut self, block: BlockId, memory: MemoryId, bytes: usize, after: &[Edge]) -> OpId {
         let storage = after.is_empty().then(|| storage::take_from(&mut self.stock, memory, bytes)).flatten();
         let label = Label { name: "allocate", ..self.label };

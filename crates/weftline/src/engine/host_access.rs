@@ -7,7 +7,7 @@ use super::bridge::Bridge;
 use super::{BufferCore, Engine};
 use crate::error::Result;
 use crate::exec::{Backing, Label, Ticket};
-use crate::ids::{MemoryId, OpId};
+use crate::ids::{MemoryId, OpId, Status};
 use crate::plan::{Mode, Pin, Planner, Purpose, Request, SMALL_BYTES, Span};
 use crate::trace::Reason;
 
@@ -52,7 +52,7 @@ impl Bridge<'_> {
     fn ticket_for(&mut self, planner: &Planner) -> Option<Ticket> {
         match planner.edges() {
             [] => None,
-            [only] if only.carries_data && self.session.status(only.op) == crate::ids::Status::Pending => {
+            [only] if only.carries_data && self.session.status(only.op) == Status::Pending => {
                 self.session.ticket(only.op)
             }
             edges => Some(self.add_join(edges.iter().copied(), false)),
@@ -91,7 +91,7 @@ impl Engine {
         let request = Request { spans: &spans, parts: &[], purpose };
         let take_over = |planner: &mut Planner, bridge: &mut Bridge<'_>, block| {
             if !range.is_empty() {
-                planner.note_write(block, range.clone(), OpId::NONE);
+                planner.note_write(block, range.clone(), OpId::NONE, bridge);
             }
             planner.tidy(request, bridge);
         };

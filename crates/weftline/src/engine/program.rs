@@ -125,6 +125,14 @@ impl Program {
         task.spans.iter().zip(&task.buffers).map(current)
     }
 
+    /// Lists of spans that between them name every buffer.
+    fn spans(&self) -> impl Iterator<Item = &[Span]> {
+        self.steps.iter().flat_map(|step| {
+            let apart = if step.fused.is_some() { &[] } else { &self.tasks[step.tasks.clone()] };
+            step.fused.iter().map(|fused| &fused.spans[..]).chain(apart.iter().map(|task| &task.spans[..]))
+        })
+    }
+
     fn work_of(&self, index: usize, values: &ParamValues) -> Work {
         let mut work = self.tasks[index].work.clone();
         if let (Work::Launch(launch), Some(slots)) = (&mut work, self.param_slots.get(index)) {
@@ -195,9 +203,8 @@ impl Engine {
                 for index in step.tasks.clone() {
                     let task = &program.tasks[index];
                     bridge.label = task.label;
-                    planner
-                        .prepare(task.request(), bridge)
-                        .map_err(|refusal| self.explain(refusal, program.buffers_of(task)))?;
+                    // To stop here and try again would submit the earlier tasks twice.
+                    planner.prepare(task.request(), bridge).expect("what was foreseen is not refused");
                     tickets.push(bridge.add_task(planner, task, program.work_of(index, &values), &previous));
                 }
             }
@@ -218,6 +225,10 @@ impl Engine {
     /// Finds every reason to refuse the program before any of it is planned, and asks for the storage that it will
     /// start with. Blocks that it needs beyond those get their storage when they are about to be used.
     fn foresee(&self, program: &Program, planner: &mut Planner, bridge: &mut Bridge<'_>) -> Result<(), Stop> {
+        program
+            .spans()
+            .try_for_each(|spans| planner.gather(spans, bridge))
+            .map_err(|refusal| self.explain(refusal, []))?;
         let (mut needs, mut seen) = (Vec::<Need>::new(), FxHashSet::default());
         for step in &program.steps {
             let tasks = &program.tasks[step.tasks.clone()];

@@ -20,12 +20,23 @@ pub(super) fn take_from(stock: &mut Vec<Storage>, memory: MemoryId, bytes: usize
 }
 
 pub(super) fn is_enough(stock: &[Storage], needs: &[Need]) -> bool {
+    // Each task of a group may ask after one block, which is near the end.
+    if let [need] = needs {
+        return stock
+            .iter()
+            .rev()
+            .any(|storage| (storage.memory(), storage.len()) == (need.memory, need.interval.len()));
+    }
     let mut have: Vec<_> = stock.iter().map(|storage| (storage.memory(), storage.len())).collect();
     let mut wanted: Vec<_> = needs.iter().map(|need| (need.memory, need.interval.len())).collect();
     have.sort_unstable();
     wanted.sort_unstable();
     let mut have = have.into_iter();
     wanted.into_iter().all(|wanted| have.any(|have| have == wanted))
+}
+
+fn is_host_luxury(need: &Need) -> bool {
+    need.memory == MemoryId::HOST && need.generous
 }
 
 impl Engine {
@@ -61,10 +72,22 @@ impl Engine {
                     self.answer_refusal(need.memory, needs, std::mem::take(stock), label);
                     return Ok(());
                 }
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && needs.iter().any(is_host_luxury) => {
+                    self.forgo_host_luxuries(needs, label);
+                    return Ok(());
+                }
                 Err(error) => return Err(error),
             }
         }
         Ok(())
+    }
+
+    /// The host has nowhere to evict to, so all that can be done is to ask for ranges in place of whole buffers.
+    fn forgo_host_luxuries(&self, needs: &[Need], label: Label) {
+        tracing::info!("the host refused memory for a whole buffer, so it will be asked for ranges");
+        self.plan(label, |planner, _| {
+            needs.iter().filter(|need| is_host_luxury(need)).for_each(|need| planner.note_host_refusal(need.buffer));
+        });
     }
 
     fn answer_refusal(&self, memory: MemoryId, needs: &[Need], stock: Vec<Storage>, label: Label) {

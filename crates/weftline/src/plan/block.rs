@@ -10,6 +10,10 @@ use super::{BufferId, Schedule};
 use crate::ids::{Edge, MemoryId, OpId, Status};
 use crate::sweep::Sweep;
 
+/// A block's users may be split into this many runs before the finished ones are swept away. A program with fewer tiles
+/// finds its cuts in place, and does not pay to make them again.
+pub(super) const MIN_RUN_ALLOWANCE: usize = 4096;
+
 /// Keeps a range of a host block from being written for as long as a clone lives. Nothing ever waits for one.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pin(Arc<()>);
@@ -54,6 +58,8 @@ pub(super) struct Block {
     /// Its position in its memory's list of blocks.
     pub position: usize,
     pub users: RangeMap<Users>,
+    /// With more runs than this, `users` is swept.
+    pub run_allowance: usize,
     pub pins: Vec<(Range<usize>, Pin)>,
 }
 
@@ -123,14 +129,25 @@ impl Block {
             }
             users.readers.push(op);
         });
+        self.limit_runs(schedule);
     }
 
     #[inline]
-    pub fn note_write(&mut self, range: Range<usize>, op: OpId) {
+    pub fn note_write(&mut self, range: Range<usize>, op: OpId, schedule: &impl Schedule) {
         self.users.update(range, |_, users| {
             users.writer = op;
             users.readers.clear();
         });
+        self.limit_runs(schedule);
+    }
+
+    /// Runs merge only where they are used, so each range that is used just once would otherwise stay for good.
+    #[inline]
+    fn limit_runs(&mut self, schedule: &impl Schedule) {
+        if self.users.run_count() > self.run_allowance {
+            self.users.update(self.interval.clone(), |_, users| users.forget_finished(schedule));
+            self.run_allowance = MIN_RUN_ALLOWANCE.max(2 * self.users.run_count());
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use super::block::{self, Block};
 use super::range_map::RangeMap;
-use super::{Need, Planner, Refusal, Schedule};
+use super::{BufferId, Need, Planner, Refusal, Schedule};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Status};
 use crate::sweep::Sweep;
 
@@ -67,6 +67,12 @@ impl Memory {
         Ok(())
     }
 
+    /// Whether blocks of this many bytes in all pass both checks.
+    #[inline]
+    pub fn surely_fits(&self, bytes: usize) -> bool {
+        bytes <= self.budget.min(self.limits.max_block)
+    }
+
     pub fn is_proven(&self) -> bool {
         self.proven >= self.budget
     }
@@ -115,14 +121,31 @@ impl Planner {
         memory.proven = granted;
     }
 
+    /// Evicts until a task's `needs` are within the budget. `at_once` are those whose storage is at hand.
+    pub(super) fn make_room(
+        &mut self,
+        needs: &[Need],
+        at_once: &[Need],
+        schedule: &mut impl Schedule,
+    ) -> Result<(), Refusal> {
+        let on_device = || needs.iter().filter(|need| need.memory != MemoryId::HOST);
+        let Some(memory) = on_device().next().map(|need| need.memory) else { return Ok(()) };
+        let bytes: usize = on_device().map(|need| need.interval.len()).sum();
+        while self.memories[memory.index()].live_bytes + bytes > self.memories[memory.index()].budget
+            && let Some(victim) = self.next_victim(memory, schedule)
+        {
+            // The next attempt must come to the same victim, since it brings storage for that one.
+            self.evict(victim, at_once, schedule)
+                .inspect_err(|_| self.memories[memory.index()].victims.push((victim, self.blocks[victim].last_used)))?;
+        }
+        Ok(())
+    }
+
+    /// On a device, `make_room` has been called for it.
     pub(super) fn add_block(&mut self, need: &Need, schedule: &mut impl Schedule) -> BlockId {
         let (index, bytes) = (need.memory.index(), need.interval.len());
         let mut after = Vec::new();
         if need.memory != MemoryId::HOST {
-            while self.memories[index].live_bytes + bytes > self.memories[index].budget {
-                let Some(victim) = self.next_victim(need.memory, schedule) else { break };
-                self.evict(victim, schedule);
-            }
             let memory = &mut self.memories[index];
             let mut missing = memory.shortfall(bytes, schedule).min(bytes);
             while let Some((credit, release)) = memory.credits.front_mut().filter(|_| missing > 0) {
@@ -147,14 +170,14 @@ impl Planner {
             last_used: self.clock,
             position: memory.blocks.len(),
             users: RangeMap::new(need.interval.clone(), Default::default()),
+            run_allowance: block::MIN_RUN_ALLOWANCE,
             pins: Vec::new(),
         });
         memory.blocks.push(id);
         memory.live_bytes += bytes;
         let buffer = &mut self.buffers[need.buffer];
-        buffer.blocks.push(id);
-        // Part of a buffer on a device supersedes nothing.
-        buffer.untidy |= need.memory == MemoryId::HOST || bytes == buffer.len;
+        buffer.blocks.insert(id, need.memory, &need.interval);
+        buffer.untidy = true;
         id
     }
 
@@ -211,16 +234,23 @@ impl Planner {
         victims.pop().map(|(id, _)| id)
     }
 
-    fn evict(&mut self, block: BlockId, schedule: &mut impl Schedule) {
-        let buffer = self.blocks[block].buffer;
-        if schedule.has_failures() {
-            self.forget_spoiled_copies(buffer, self.blocks[block].interval.clone(), schedule);
-        }
-        for run in self.runs_held(block, |holders| !holders.can_spare_one()) {
-            let host = self.writable_host_block(buffer, run.clone(), schedule);
+    /// A write-back's block gets its storage late, when a refusal would cost the values. So one that is larger than it
+    /// need be is asked for now, if that can still be done.
+    fn evict(&mut self, block: BlockId, at_once: &[Need], schedule: &mut impl Schedule) -> Result<(), Refusal> {
+        for run in self.sole_runs(block, schedule) {
+            let host = match self.find_host_block(self.blocks[block].buffer, run.clone(), schedule) {
+                Ok(host) => host,
+                Err(need) => {
+                    if need.generous {
+                        require_storage(&[at_once, std::slice::from_ref(&need)].concat(), schedule)?;
+                    }
+                    self.add_block(&need, schedule)
+                }
+            };
             self.make_valid(host, run, schedule);
         }
         self.discard_block(block, true, schedule);
+        Ok(())
     }
 
     /// Gives each empty memory its whole limit again, since whatever made its driver refuse may be gone by now.
@@ -240,6 +270,14 @@ impl Planner {
         self.memories.iter_mut().for_each(|memory| memory.proven = 0);
     }
 
+    /// The host refused a block for the whole of this buffer, which from now on gets only the ranges that it uses.
+    pub fn note_host_refusal(&mut self, buffer: BufferId) {
+        // It may have been dropped since, if it was only being evicted. Another in its slot merely loses a luxury.
+        if let Some(buffer) = self.buffers.0.get_mut(buffer.0 as usize) {
+            buffer.fits_host = false;
+        }
+    }
+
     /// The driver refused new blocks of `asked` bytes in all, after granting the first `granted`. If some were whole
     /// buffers, where ranges would do, it is enough to ask for less; otherwise only eviction can make room.
     pub fn note_refusal(&mut self, memory: MemoryId, granted: usize, asked: usize, were_generous: bool) {
@@ -248,6 +286,11 @@ impl Planner {
         memory.budget = memory.budget.min(if were_generous { held + asked - 1 } else { with_margin(held + granted) });
         memory.proven = 0;
     }
+}
+
+/// Stops the request to fetch storage that is not at hand, unless it is too late for that.
+pub(super) fn require_storage(needs: &[Need], schedule: &impl Schedule) -> Result<(), Refusal> {
+    if schedule.is_committed() || schedule.has_storage(needs) { Ok(()) } else { Err(Refusal::Needs(needs.to_vec())) }
 }
 
 /// Drops the credits whose bytes are free by now, and gives the bytes of the rest.

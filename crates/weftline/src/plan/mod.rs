@@ -4,28 +4,30 @@
 //! For each run of a *block* it knows which unfinished operations use it (`block`). A task picks a block for each of
 //! its ranges (`placement`), has the stale runs of those filled (`transfer`), and follows the users that it conflicts
 //! with. Since any block may hold any run, one mechanism serves for renaming around snapshots, for partial allocation
-//! and for eviction (`budget`).
+//! and for eviction (`budget`). What that leaves behind is cleared away (`tidy`).
 //!
 //! Everything here describes the state after all submitted work, whether or not that has run yet.
 #![forbid(unsafe_code)]
 
 mod block;
+mod block_set;
 mod budget;
 mod placement;
 mod range_map;
 mod recorded;
 #[cfg(test)]
 mod tests;
+mod tidy;
 mod transfer;
 mod validity;
 
 use std::ops::{Index, IndexMut, Range};
 
 use slab::Slab;
-use smallvec::SmallVec;
 
 use self::block::Block;
 pub(crate) use self::block::Pin;
+use self::block_set::BlockSet;
 use self::budget::Memory;
 pub(crate) use self::budget::{MemoryLimits, Probe};
 pub(crate) use self::placement::{Need, SMALL_BYTES};
@@ -138,6 +140,10 @@ pub(crate) trait Schedule {
     fn is_committed(&self) -> bool;
     /// Whether storage for these blocks is at hand.
     fn has_storage(&self, needs: &[Need]) -> bool;
+    /// Runs `plan` so that no queue counts the operations that it adds as its own work.
+    fn for_no_queue<R>(&mut self, plan: impl FnOnce(&mut Self) -> R) -> R {
+        plan(self)
+    }
     /// Gives a block storage once `after` have made room. `OpId::NONE` means that it has it already.
     fn allocate(&mut self, block: BlockId, memory: MemoryId, bytes: usize, after: &[Edge]) -> OpId;
     /// Takes a block's storage back after its users. The id is free at once.
@@ -153,12 +159,16 @@ pub(crate) type Bytes<'a> = (BufferId, &'a Range<usize>);
 struct Buffer {
     len: usize,
     holders: RangeMap<Holders>,
-    blocks: SmallVec<[BlockId; 4]>,
+    blocks: BlockSet,
     host_write: Option<Caller>,
     /// A block was added or went stale since `release_superseded` last looked.
     untidy: bool,
-    /// Renaming has left it too many host blocks.
+    /// It has too many host blocks, or too many bytes in them.
     crowded: bool,
+    /// How many host blocks are not too many.
+    host_allowance: usize,
+    /// A whole host block is worth asking for where less would do: the host is large enough, and has not refused one.
+    fits_host: bool,
 }
 
 #[derive(Debug)]
@@ -190,13 +200,21 @@ impl Planner {
 
     /// A buffer of zeros that has no block.
     pub fn add_buffer(&mut self, len: usize) -> BufferId {
-        let holders = RangeMap::new(0..len, Holders::zeros());
-        let buffer = Buffer { len, holders, blocks: SmallVec::new(), host_write: None, untidy: false, crowded: false };
+        let buffer = Buffer {
+            len,
+            holders: RangeMap::new(0..len, Holders::zeros()),
+            blocks: BlockSet::new(len),
+            host_write: None,
+            untidy: false,
+            crowded: false,
+            host_allowance: tidy::MAX_HOST_BLOCKS,
+            fits_host: len <= self.memories[MemoryId::HOST.index()].limits.max_block,
+        };
         BufferId(self.buffers.0.insert(buffer) as u32)
     }
 
     pub fn remove_buffer(&mut self, buffer: BufferId, schedule: &mut impl Schedule) {
-        for block in self.buffers.0.remove(buffer.0 as usize).blocks {
+        for block in self.buffers.0.remove(buffer.0 as usize).blocks.all() {
             self.release(block, false, schedule);
         }
         self.trust_limits(schedule);
@@ -241,7 +259,7 @@ impl Planner {
         request.for_each_use(|span, range, mode| {
             let block = self.places[span].block;
             if mode.writes() {
-                self.note_write(block, range, op);
+                self.note_write(block, range, op, schedule);
             } else if mode.reads() {
                 self.blocks[block].note_read(range, op, &self.edges, schedule);
             }
@@ -261,8 +279,8 @@ impl Planner {
 
     /// Makes `block` the only holder of `range`, with `op` as its writer.
     #[inline]
-    pub fn note_write(&mut self, block: BlockId, range: Range<usize>, op: OpId) {
-        self.blocks[block].note_write(range.clone(), op);
+    pub fn note_write(&mut self, block: BlockId, range: Range<usize>, op: OpId, schedule: &impl Schedule) {
+        self.blocks[block].note_write(range.clone(), op, schedule);
         self.make_sole_holder(block, range);
     }
 

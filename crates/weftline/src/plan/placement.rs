@@ -3,17 +3,14 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 
-use super::range_map::{covers, overlap};
+use super::budget::require_storage;
+use super::range_map::overlap;
 use super::{BufferId, Mode, Planner, Purpose, Refusal, Request, Schedule, Span};
 use crate::ids::{BlockId, MemoryId, Place, Status};
 
 /// Up to this size a copy costs next to nothing, so a snapshot gets bytes of its own.
 pub(crate) const SMALL_BYTES: usize = 64 << 10;
-
-/// With more blocks than this, a search starts among the holders of the range.
-const FEW_BLOCKS: usize = 8;
 
 const UNPLACED: BlockId = BlockId(u32::MAX);
 
@@ -27,40 +24,50 @@ pub(crate) struct Need {
     pub generous: bool,
 }
 
+impl Need {
+    fn exactly(span: &Span) -> Self {
+        Self { buffer: span.buffer, memory: span.memory, interval: span.range.clone(), generous: false }
+    }
+}
+
 impl Planner {
     /// Fills `places`.
     #[inline]
     pub(super) fn place(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
-        if self.check_host_writes(request.spans)? {
-            self.gather_crowded(request.spans, schedule);
-        }
+        self.check_host_writes(request.spans)?;
+        self.gather(request.spans, schedule)?;
         if self.place_in_existing(request, schedule) { Ok(()) } else { self.place_in_new(request, schedule) }
     }
 
-    /// What `prepare` would refuse or ask for now. Nothing is planned.
+    /// What `prepare` would ask for now. Nothing is planned. Unless this refuses the request, a committed `prepare` will
+    /// not either, whatever is planned in between.
     pub fn foresee(&mut self, request: Request<'_>, schedule: &impl Schedule) -> Result<Vec<Need>, Refusal> {
         self.check_host_writes(request.spans)?;
+        self.check_sizes(request.spans)?;
         if self.place_in_existing(request, schedule) { Ok(Vec::new()) } else { self.needs(request, schedule) }
     }
 
-    /// Also says whether one of the buffers is crowded.
     #[inline]
-    fn check_host_writes(&self, spans: &[Span]) -> Result<bool, Refusal> {
-        spans.iter().try_fold(false, |crowded, span| match &self.buffers[span.buffer] {
-            &super::Buffer { host_write: Some(taken), .. } => {
-                Err(Refusal::HostWriteAlive { buffer: span.buffer, taken })
-            }
-            buffer => Ok(crowded | buffer.crowded),
+    fn check_host_writes(&self, spans: &[Span]) -> Result<(), Refusal> {
+        spans.iter().try_for_each(|&Span { buffer, .. }| {
+            self.buffers[buffer].host_write.map_or(Ok(()), |taken| Err(Refusal::HostWriteAlive { buffer, taken }))
         })
     }
 
-    #[cold]
-    fn gather_crowded(&mut self, spans: &[Span], schedule: &mut impl Schedule) {
-        for span in spans {
-            if self.buffers[span.buffer].crowded {
-                self.gather_host_blocks(span.buffer, schedule);
-            }
+    /// Whether the spans would fit if they had no blocks. Those that they have now may exceed a budget that was lowered.
+    fn check_sizes(&self, spans: &[Span]) -> Result<(), Refusal> {
+        let most = spans.iter().fold(0usize, |sum, span| sum.saturating_add(span.range.len()));
+        if spans.iter().all(|span| self.memories[span.memory.index()].surely_fits(most)) {
+            return Ok(());
         }
+        for needs in
+            exact_needs(spans.iter().filter(|span| !span.range.is_empty())).chunk_by(|a, b| a.memory == b.memory)
+        {
+            let (memory, state) = (needs[0].memory, &self.memories[needs[0].memory.index()]);
+            needs.iter().try_for_each(|need| state.check_block(memory, need.interval.len()))?;
+            state.check_task(memory, total(needs))?;
+        }
+        Ok(())
     }
 
     /// Whether every span found a block.
@@ -88,9 +95,8 @@ impl Planner {
     fn place_in_new(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
         let needs = self.needs(request, schedule)?;
         let at_once = self.fitting_now(&needs, schedule)?;
-        if !schedule.is_committed() && !schedule.has_storage(&at_once) {
-            return Err(Refusal::Needs(at_once));
-        }
+        require_storage(&at_once, schedule)?;
+        self.make_room(&needs, &at_once, schedule)?;
         // Those that fit go first, so that they are the ones to get the storage at hand.
         let fitting: FxHashSet<_> = at_once.iter().collect();
         let in_order = at_once.iter().chain(needs.iter().filter(|need| !fitting.contains(need)));
@@ -116,32 +122,19 @@ impl Planner {
     #[inline]
     fn choose(&mut self, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> Option<BlockId> {
         // Nearly always a buffer has one block in a memory, and nothing stands in the way of using it.
-        let blocks = &self.buffers[span.buffer].blocks[..];
-        if purpose == Purpose::Task && blocks.len() <= FEW_BLOCKS && !schedule.has_failures() {
-            let mut here =
-                blocks.iter().map(|id| (*id, &self.blocks[*id])).filter(|(_, block)| block.memory == span.memory);
-            if let (Some((id, block)), None) = (here.next(), here.next())
-                && block.pins.is_empty()
-            {
-                return covers(&block.interval, &span.range).then_some(id);
-            }
+        if purpose == Purpose::Task
+            && !schedule.has_failures()
+            && let Some(id) = self.buffers[span.buffer].blocks.lone_whole(span.memory)
+            && self.blocks[id].pins.is_empty()
+        {
+            return Some(id);
         }
         self.choose_among_several(span, purpose, schedule)
     }
 
     #[inline(never)]
     fn choose_among_several(&mut self, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> Option<BlockId> {
-        let buffer = &self.buffers[span.buffer];
-        let fits =
-            |id: &BlockId| self.blocks[*id].memory == span.memory && covers(&self.blocks[*id].interval, &span.range);
-        let mut candidates = SmallVec::<[BlockId; 4]>::new();
-        if buffer.blocks.len() > FEW_BLOCKS && span.memory != MemoryId::HOST {
-            let first = span.range.start..span.range.start + 1;
-            buffer.holders.visit(first, |_, holders| candidates.extend(holders.blocks.iter().copied().filter(fits)));
-        }
-        if candidates.is_empty() {
-            buffer.blocks.iter().filter(|id| fits(id)).for_each(|id| candidates.push(*id));
-        }
+        let mut candidates = self.buffers[span.buffer].blocks.covering(span.memory, &span.range);
         if let [only] = candidates[..] {
             return self.can_take(only, span, purpose, schedule).then_some(only);
         }
@@ -199,13 +192,10 @@ impl Planner {
     /// A buffer's first host block is the whole of it, unless that is large and only a few bytes are passing through.
     fn widen_on_host(&self, need: &mut Need, passing: bool) {
         let buffer = &self.buffers[need.buffer];
-        let is_home =
-            |id: &BlockId| self.blocks[*id].memory == MemoryId::HOST && self.blocks[*id].interval.len() == buffer.len;
+        let has_home = buffer.blocks.wholes_in(MemoryId::HOST).next().is_some();
         let is_brief = passing && need.interval.len() <= SMALL_BYTES;
-        let wanted = !is_brief && !buffer.blocks.iter().any(is_home);
-        if (wanted || buffer.len <= SMALL_BYTES) && buffer.len <= self.memories[MemoryId::HOST.index()].limits.max_block
-        {
-            need.interval = 0..buffer.len;
+        if buffer.fits_host && (buffer.len <= SMALL_BYTES || !has_home && !is_brief) {
+            (need.generous, need.interval) = (need.interval.len() < buffer.len, 0..buffer.len);
         }
     }
 
@@ -215,7 +205,6 @@ impl Planner {
         memory: MemoryId,
         schedule: &impl Schedule,
     ) -> Result<Vec<Need>, Refusal> {
-        let total = |needs: &[Need]| needs.iter().fold(0usize, |sum, need| sum.saturating_add(need.interval.len()));
         let mut needs = self.unplaced(spans, |other| other == memory);
         let mut kept: Vec<BlockId> = self
             .places
@@ -253,40 +242,25 @@ impl Planner {
         Ok(needs)
     }
 
-    /// The spans that have no block, sorted, with overlapping ones joined.
+    /// The least blocks for the spans that have none.
     fn unplaced(&self, spans: &[Span], in_memory: impl Fn(MemoryId) -> bool) -> Vec<Need> {
-        let mut needs: Vec<Need> = (spans.iter().enumerate())
-            .filter(|(index, span)| in_memory(span.memory) && self.is_unplaced(*index))
-            .map(|(_, span)| Need {
-                buffer: span.buffer,
-                memory: span.memory,
-                interval: span.range.clone(),
-                generous: false,
-            })
-            .collect();
-        needs.sort_unstable_by_key(|need| (need.buffer, need.interval.start));
-        needs.dedup_by(|next, last| {
-            let joins = next.buffer == last.buffer && overlap(&next.interval, &last.interval);
-            if joins {
-                last.interval.end = last.interval.end.max(next.interval.end);
-            }
-            joins
-        });
-        needs
+        let unplaced =
+            spans.iter().enumerate().filter(|(index, span)| in_memory(span.memory) && self.is_unplaced(*index));
+        exact_needs(unplaced.map(|(_, span)| span))
     }
 
-    /// A host block that the planner's own copies may write `range` to.
-    pub(super) fn writable_host_block(
+    /// A host block that the planner's own copies may write `range` to, or else the one to make.
+    pub(super) fn find_host_block(
         &mut self,
         buffer: BufferId,
         range: Range<usize>,
-        schedule: &mut impl Schedule,
-    ) -> BlockId {
+        schedule: &impl Schedule,
+    ) -> Result<BlockId, Need> {
         let span = Span { buffer, memory: MemoryId::HOST, range, mode: Mode::Discard };
-        self.choose(&span, Purpose::Task, schedule).unwrap_or_else(|| {
-            let mut need = Need { buffer, memory: MemoryId::HOST, interval: span.range, generous: false };
+        self.choose(&span, Purpose::Task, schedule).ok_or_else(|| {
+            let mut need = Need::exactly(&span);
             self.widen_on_host(&mut need, true);
-            self.add_block(&need, schedule)
+            need
         })
     }
 
@@ -299,4 +273,22 @@ impl Planner {
         };
         if held_by(&preferred) { None } else { (0..self.memories.len() as u16).map(MemoryId).find(held_by) }
     }
+}
+
+/// A block for each span, sorted, with overlapping ones joined.
+fn exact_needs<'a>(spans: impl Iterator<Item = &'a Span>) -> Vec<Need> {
+    let mut needs: Vec<_> = spans.map(Need::exactly).collect();
+    needs.sort_unstable_by_key(|need| (need.memory, need.buffer, need.interval.start));
+    needs.dedup_by(|next, last| {
+        let joins = (next.memory, next.buffer) == (last.memory, last.buffer) && overlap(&next.interval, &last.interval);
+        if joins {
+            last.interval.end = last.interval.end.max(next.interval.end);
+        }
+        joins
+    });
+    needs
+}
+
+fn total(needs: &[Need]) -> usize {
+    needs.iter().fold(0, |sum, need| sum.saturating_add(need.interval.len()))
 }

@@ -22,6 +22,14 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         Self { interval, runs: Runs::One(value) }
     }
 
+    #[inline]
+    pub fn run_count(&self) -> usize {
+        match &self.runs {
+            Runs::One(_) => 1,
+            Runs::Many(runs) => runs.len(),
+        }
+    }
+
     /// Visits, in order, the part of each run that lies in `range`, which is inside the interval and not empty.
     #[inline]
     pub fn visit(&self, range: Range<usize>, mut visit: impl FnMut(Range<usize>, &V)) {
@@ -89,10 +97,6 @@ fn run_at<V>(runs: &BTreeMap<usize, V>, position: usize) -> &V {
 
 pub(crate) fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
-}
-
-pub(super) fn covers(outer: &Range<usize>, inner: &Range<usize>) -> bool {
-    outer.start <= inner.start && inner.end <= outer.end
 }
 
 #[cfg(test)]

@@ -42,7 +42,8 @@ impl Planner {
         for (run, source) in stale {
             match source {
                 Some(source) if !self.is_direct(self.blocks[source].memory, memory) => {
-                    let staging = self.writable_host_block(buffer, run.clone(), schedule);
+                    let staging = self.find_host_block(buffer, run.clone(), schedule);
+                    let staging = staging.unwrap_or_else(|need| self.add_block(&need, schedule));
                     for start in run.clone().step_by(STAGING_BYTES) {
                         let piece = start..run.end.min(start + STAGING_BYTES);
                         self.transfer(Some(source), staging, piece.clone(), schedule);
@@ -108,7 +109,7 @@ impl Planner {
                     op
                 }
             };
-            self.blocks[to].note_write(piece, op);
+            self.blocks[to].note_write(piece, op, schedule);
         }
         self.own_edges = edges;
         self.add_holder(to, run);

@@ -206,6 +206,44 @@ impl Generator<'_> {
         }
     }
 
+    fn submit(&mut self, queue: usize, device: Option<usize>, action: Action) {
+        self.push(Step::Submit { queue, command: Command { device, action } });
+    }
+
+    fn stall(&mut self, queue: usize) {
+        let mode = if self.rng.bool() { Mode::Read } else { Mode::ReadWrite };
+        let span = self.span();
+        let span = if self.rng.bool() { span } else { Span { len: span.len.min(2), ..span } };
+        self.submit(queue, None, Action::Stall(span, mode, self.gates));
+        self.gates += 1;
+    }
+
+    /// Holds a command behind a barrier, and has another queue ask for its inputs in the same place.
+    fn share_with_held_queue(&mut self, held: usize) {
+        let device = Some(self.rng.usize(..self.setting.device_count));
+        let (free, action) = ((held + self.rng.usize(1..QUEUES)) % QUEUES, self.action(true));
+        self.stall(held);
+        self.submit(held, None, Action::Barrier(Vec::new()));
+        self.submit(held, device, action.clone());
+        for (span, _) in action.accesses().into_iter().filter(|(_, mode)| *mode == Mode::Read) {
+            self.submit(free, device, Action::Prefetch(span));
+            self.push(Step::Probe(self.submissions - 1));
+        }
+    }
+
+    /// Writes round one snapshot after another, so that a buffer's values lie in enough host blocks to be gathered.
+    fn crowd(&mut self, queue: usize) {
+        let buffer = self.buffer();
+        for start in (1..self.lengths[buffer]).take(8) {
+            let span = Span { buffer, start, len: self.lengths[buffer] - start };
+            self.reads += 1;
+            self.push(Step::Read { span, is_async: true });
+            // The second finds the buffer crowded.
+            (1..=2).for_each(|n| self.submit(queue, None, Action::HostTask(Function::Bump, vec![span], n)));
+        }
+        self.push(Step::WaitQueue(queue));
+    }
+
     fn step(&mut self) {
         let queue = self.rng.usize(..QUEUES).min(self.rng.usize(..QUEUES));
         let step = match self.rng.u8(..100) {
@@ -226,16 +264,8 @@ impl Generator<'_> {
                 Step::HostWrite { span: self.span(), mode, value: self.rng.u32(1..1000) }
             }
             41 if self.chance(30) => Step::Forget(self.span()),
-            42..50 if self.may_stall && self.gates < MAX_GATES => {
-                self.gates += 1;
-                let mode = if self.rng.bool() { Mode::Read } else { Mode::ReadWrite };
-                let span = self.span();
-                let span = if self.rng.bool() { span } else { Span { len: span.len.min(2), ..span } };
-                Step::Submit {
-                    queue,
-                    command: Command { device: None, action: Action::Stall(span, mode, self.gates - 1) },
-                }
-            }
+            42..48 if self.may_stall && self.gates < MAX_GATES => return self.stall(queue),
+            48..50 if self.may_stall && self.gates < MAX_GATES => return self.share_with_held_queue(queue),
             50..52 if self.gates > 0 => Step::OpenGate(self.rng.u32(..self.gates)),
             52..58 if self.submissions > 0 => Step::Probe(self.recent(self.submissions)),
             58 => Step::WaitQueue(queue),
@@ -243,11 +273,12 @@ impl Generator<'_> {
             60 => {
                 // A burst, so that batches form and lanes fill.
                 for _ in 0..self.rng.u8(20..80) {
-                    let command = Command { device: None, action: self.launch() };
-                    self.push(Step::Submit { queue, command });
+                    let action = self.launch();
+                    self.submit(queue, None, action);
                 }
                 return;
             }
+            61 => return self.crowd(queue),
             _ => Step::Submit { queue, command: self.command(true) },
         };
         self.push(step);

@@ -89,6 +89,20 @@ fn a_buffer_split_into_100_000_ranges_is_right_and_merges_again() {
 }
 
 #[test]
+fn memory_is_flat_over_100_000_ranges_that_are_each_used_once() {
+    const RANGES: usize = 100_000;
+    alone(|| {
+        let (rt, q) = setup_from(builder().zero_copy(false).max_unfinished_tasks(500));
+        let (from, to, mut next) = (rt.zeros::<i32>(RANGES)?, rt.zeros::<i32>(RANGES)?, 0..RANGES);
+        q.fill(from.discard_write(..), 7)?;
+        let copy = |i: usize| q.copy(from.read(i..=i), to.discard_write(i..=i)).map(drop);
+        stays_flat(2 * MIB, || next.by_ref().take(RANGES / 10).try_for_each(copy))?;
+        assert_eq!(to.to_vec()?, [7; RANGES]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_small_snapshot_does_not_keep_a_large_block() {
     alone(|| {
         let (rt, q) = setup_from(builder().zero_copy(true));

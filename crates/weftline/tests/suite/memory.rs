@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
-use weftline::sim::{Model, Operation};
+use weftline::sim::{Call, HostAccess, Model, Operation};
 use weftline::*;
 
 use crate::support::*;
@@ -86,6 +86,83 @@ fn a_replay_that_the_driver_cannot_hold_at_once_runs_command_by_command() -> Res
     let graph = q.record(|q| buffers.iter().try_for_each(|x| apply(q, &add, x, 0..LEN, 1).map(drop)))?;
     graph.replay().and(graph.replay())?.wait()?;
     assert!(buffers.iter().zip(2..).all(|(x, value)| x.to_vec().unwrap() == [value; LEN]));
+    rt.wait()
+}
+
+#[test]
+fn a_group_runs_once_although_it_evicts_a_block_larger_than_the_lowered_budget() -> Result<()> {
+    let model = Model::default().memory(BYTES as u64).claimed_memory(1 << 30);
+    let rt = Simulated::with(0, [model], |builder| builder);
+    let (q, add) = (rt.queue(0), add());
+    let [small, full, large] = [1, LEN, 2 * LEN].map(|len| rt.zeros::<i32>(len).unwrap());
+    apply(&q, &add, &full, 0..LEN, 1)?.wait()?;
+    fails(apply(&q, &add, &large, 0..2 * LEN, 1), ErrorKind::OutOfMemory, &[]);
+    q.group(|q| apply(q, &add, &small, 0..1, 1).and(apply(q, &add, &full, 0..LEN, 1)).map(drop))?;
+    assert_eq!((small.to_vec()?[0], full.to_vec()?[0]), (1, 2));
+    rt.wait()
+}
+
+/// Device 0 gives the host its memory, so that this can be refused. Device 1 has room for `2 * LEN` elements.
+fn with_refusable_host() -> Simulated {
+    let shared = Model::default().host_access(HostAccess::Shared);
+    let own = Model::default().host_access(HostAccess::Plain).memory(2 * BYTES as u64);
+    Simulated::with(0, [shared, own], |builder| builder)
+}
+
+/// Twice, since a refused pool empties itself and asks again.
+fn refuse_next_host_block(rt: &Simulated) {
+    (0..2).for_each(|after| rt.sim.fail(Call::HostMemory, after, ErrorKind::OutOfMemory));
+}
+
+#[test]
+fn a_host_that_refuses_a_whole_buffer_is_asked_for_the_range() -> Result<()> {
+    const PART: std::ops::Range<usize> = LEN..3 * LEN;
+    type Use = fn(&Simulated, &mut Buffer<i32>) -> Result<()>;
+    let uses: [Use; 5] = [
+        |rt, x| apply(&rt.queue(0), &add(), x, PART, 7)?.wait(),
+        |rt, x| rt.queue(0).group(|q| apply(q, &add(), x, PART, 7).map(drop))?.wait(),
+        |_, x| x.host_discard_write(PART).map(|mut part| part.fill(7)),
+        |rt, x| apply(&rt.queue(1), &add(), x, PART, 7).and(x.host_read(PART)).map(drop),
+        // The second task evicts the first one's range.
+        |rt, x| apply(&rt.queue(1), &add(), x, PART, 7).and(apply(&rt.queue(1), &add(), x, 0..1, 1))?.wait(),
+    ];
+    for write_sevens in uses {
+        let rt = with_refusable_host();
+        let mut x = rt.zeros::<i32>(8 * LEN)?;
+        refuse_next_host_block(&rt);
+        write_sevens(&rt, &mut x)?;
+        rt.wait()?;
+        assert_eq!(rt.sim.cancel_failures(), 0);
+        assert_eq!(*x.host_read(PART)?, [7; 2 * LEN]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_host_that_refuses_the_range_too_fails_the_call() -> Result<()> {
+    let rt = with_refusable_host();
+    let (q, x) = (rt.queue(0), rt.zeros::<i32>(8 * LEN)?);
+    (0..4).for_each(|after| rt.sim.fail(Call::HostMemory, after, ErrorKind::OutOfMemory));
+    refused(q.fill(x.discard_write(..2 * LEN), 1), ErrorKind::OutOfMemory, &[]);
+    assert_eq!(x.to_vec()?, [0; 8 * LEN]);
+    rt.wait()
+}
+
+#[test]
+fn no_value_is_lost_when_the_host_has_no_room_to_gather_a_buffer() -> Result<()> {
+    let rt = with_refusable_host();
+    let (q, x) = (rt.queue(1), rt.zeros::<i32>(100 * LEN)?);
+    // Each tile is written back to a small block of its own, and those come from one slab.
+    let write = |tile: usize| q.fill(x.discard_write(tile * 64..(tile + 1) * 64), tile as i32);
+    let other = rt.zeros::<i32>(2 * LEN)?;
+    for tile in 0..200 {
+        write(tile).and(q.allocate(&other, ..))?.wait()?;
+        if tile == 20 {
+            refuse_next_host_block(&rt);
+        }
+    }
+    assert_eq!(rt.sim.cancel_failures(), 0);
+    assert!(x.host_read(..200 * 64)?.chunks(64).zip(0..).all(|(tile, value)| *tile == [value; 64]));
     rt.wait()
 }
 

@@ -82,6 +82,25 @@ fn waiting_for_a_queue_does_not_wait_for_another() -> Result<()> {
 }
 
 #[test]
+fn a_queue_does_not_wait_for_the_writers_of_other_ranges_when_host_blocks_are_gathered() -> Result<()> {
+    let rt = Simulated::new(0);
+    let (q, x) = (rt.queue(0), rt.buffer_from(&[0; 16])?);
+    let (stalled, release) = stall(&rt.queue(0), x.read_write(..1));
+    // Each write goes round the last snapshot to a new block, in which one element stays current.
+    let mut snapshots = Vec::new();
+    for start in 1..16 {
+        snapshots.push(x.host_read(start..)?);
+        q.host_task(x.read_write(start..), |x| x.iter_mut().for_each(|x| *x += 1))?;
+        q.host_task(x.read(start..), |_| ())?;
+    }
+    q.wait()?;
+    assert!(!stalled.is_done());
+    drop(release);
+    assert_eq!(x.to_vec()?, Vec::from_iter(0..16));
+    rt.wait()
+}
+
+#[test]
 fn a_host_read_does_not_wait_for_later_or_unrelated_kernels() -> Result<()> {
     for seed in 0..20 {
         let rt = Simulated::new(seed);

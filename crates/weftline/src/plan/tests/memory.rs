@@ -38,6 +38,30 @@ fn many_small_reads_do_not_add_up_to_a_whole_host_block() {
 }
 
 #[test]
+fn small_reads_of_a_buffer_larger_than_the_host_do_not_pile_up() {
+    let mut rig = Rig::with_limits(usize::MAX, MIB);
+    let x = rig.planner.add_buffer(2 * MIB);
+    rig.task(D0, &[(x, 0..MIB, Discard)]);
+    (0..1000).for_each(|index| drop(rig.snapshot(x, 4 * index..4 * index + 4)));
+    assert!(rig.notes.live_blocks < 100, "{} blocks", rig.notes.live_blocks);
+}
+
+#[test]
+fn stale_parts_stay_on_a_device_until_a_whole_block_stands_in_for_them() {
+    let mut rig = Rig::with_budget(130);
+    let (x, other) = (rig.host_buffer(100), rig.planner.add_buffer(100));
+    rig.task(D0, &[(other, 0..100, Discard)]);
+    rig.task(D0, &[(x, 0..10, Read), (x, 20..30, Read)]);
+    rig.task(HOST, &[(x, 0..10, Discard)]);
+    rig.planner.remove_buffer(other, &mut rig.notes);
+    assert_eq!(rig.notes.live_blocks, 3);
+    rig.task(D0, &[(x, 50..60, Read)]);
+    assert_eq!((rig.notes.blocks.last(), rig.notes.live_blocks), (Some(&(D0, 100)), 3));
+    rig.task(D0, &[(x, 20..30, Discard)]);
+    assert_eq!(rig.notes.live_blocks, 2);
+}
+
+#[test]
 fn a_discarding_host_write_takes_a_new_block_only_if_the_old_is_in_use() {
     let mut rig = Rig::new();
     let x = rig.host_buffer(64);

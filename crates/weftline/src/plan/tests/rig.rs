@@ -58,7 +58,7 @@ impl Schedule for Notes {
     }
 
     fn is_committed(&self) -> bool {
-        true
+        false
     }
 
     fn has_storage(&self, _: &[Need]) -> bool {
@@ -105,7 +105,11 @@ impl Rig {
     }
 
     pub fn with_budget(limit: usize) -> Self {
-        let memory = |limit, family| MemoryLimits { limit, max_block: usize::MAX, family };
+        Self::with_limits(limit, usize::MAX)
+    }
+
+    pub fn with_limits(limit: usize, max_block: usize) -> Self {
+        let memory = |limit, family| MemoryLimits { limit, max_block, family };
         let memories = [memory(usize::MAX, None), memory(limit, Some(0)), memory(limit, Some(0)), memory(limit, None)];
         Self { planner: Planner::new(memories), notes: Notes::default(), seen: 0 }
     }
@@ -121,7 +125,10 @@ impl Rig {
     pub fn try_as(&mut self, purpose: Purpose, memory: MemoryId, uses: &[Use]) -> Result<OpId, Refusal> {
         let spans = spans(memory, uses);
         let request = Request { spans: &spans, parts: &[], purpose };
-        self.planner.prepare(request, &mut self.notes)?;
+        while let Err(refusal) = self.planner.prepare(request, &mut self.notes) {
+            let Refusal::Probe(probe) = refusal else { return Err(refusal) };
+            self.planner.settle_budget(probe, probe.bytes);
+        }
         let op = self.notes.add(Step::Task, self.planner.edges());
         self.planner.commit(request, op, &mut self.notes);
         Ok(op)
