@@ -82,6 +82,12 @@ impl Error {
         self
     }
 
+    /// An error of your own, such as one to [finish](crate::ExternalTask::finish) a task with. It names the caller's line.
+    #[track_caller]
+    pub fn custom(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self::new(kind, message).at(Location::caller())
+    }
+
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -23,6 +23,32 @@ pub struct Reads<T>(pub(super) Access, pub(super) PhantomData<T>);
 #[derive(Debug, Clone)]
 pub struct Writes<T>(pub(super) Access, pub(super) PhantomData<T>);
 
+#[expect(clippy::len_without_is_empty, reason = "a declaration holds no elements")]
+impl<T> Reads<T> {
+    /// The number of elements declared; 0 for a reversed range.
+    pub fn len(&self) -> usize {
+        self.0.elements.len()
+    }
+}
+
+#[expect(clippy::len_without_is_empty, reason = "a declaration holds no elements")]
+impl<T> Writes<T> {
+    /// The number of elements declared; 0 for a reversed range.
+    pub fn len(&self) -> usize {
+        self.0.elements.len()
+    }
+
+    /// The same range, declared as [`Buffer::read`](crate::Buffer::read) does.
+    pub fn into_read(self) -> Reads<T> {
+        Reads(Access { mode: Mode::Read, ..self.0 }, PhantomData)
+    }
+
+    /// The same range, declared as [`Buffer::discard_write`](crate::Buffer::discard_write) does.
+    pub fn into_discard_write(self) -> Self {
+        Self(Access { mode: Mode::Discard, ..self.0 }, PhantomData)
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Access {
     pub buffer: Arc<BufferCore>,

@@ -1,22 +1,19 @@
-//! A task's arguments: flattened into a task when it is submitted, and put together again for Rust code when it runs.
+//! The kinds of argument, and how they are checked and flattened into a task when it is submitted.
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::access::{Access, check_aliases};
-use super::buffer::{MAX_ALIGNMENT, unfit_element};
+use super::buffer::unfit_element;
 use super::signature::{ArgType, Passing};
+use super::unpack::{Unpacked, Unpacker};
 use super::{Element, Reads, Writes, refusal};
-use crate::backend::{Argument, Arguments, Launch, Region};
+use crate::backend::{Argument, Arguments};
 use crate::engine::{Engine, ParamCell, Task};
 use crate::error::{Error, ErrorKind, Result};
-
-/// The most work-group memory that one call of Rust code may ask for.
-pub(super) const HOST_LOCAL_BYTES: u64 = 16 << 20;
 
 /// A task's arguments, and how Rust code sees them. Tuples (up to 16) and `Vec`s nest, and flatten in order. Sealed.
 pub trait Args: IntoArgs<Self> + Sized + Send + 'static {
@@ -31,39 +28,6 @@ pub trait Args: IntoArgs<Self> + Sized + Send + 'static {
 pub trait IntoArgs<A> {
     #[doc(hidden)]
     fn pack(self, into: &mut Packer<'_>) -> Result<()>;
-}
-
-/// What Rust task code returns: `()` or a `Result<(), E>`. An error fails the task as a panic does. Sealed.
-pub trait Outcome {
-    #[doc(hidden)]
-    fn failure(self) -> Option<Reason>;
-}
-
-/// Unnameable outside the crate, which seals [`Outcome`].
-pub struct Reason(String);
-
-impl Outcome for () {
-    fn failure(self) -> Option<Reason> {
-        None
-    }
-}
-
-impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> Outcome for Result<(), E> {
-    fn failure(self) -> Option<Reason> {
-        self.err().map(|error| Reason(error.into().to_string()))
-    }
-}
-
-/// Runs task code, and turns its error or panic into the task's failure.
-#[inline]
-pub(super) fn run_task_code<R: Outcome>(code: impl FnOnce() -> R) -> Result<()> {
-    let reason = catch_unwind(AssertUnwindSafe(|| code().failure())).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        let reason = Reason(format!("it panicked: {}", text.unwrap_or("with no message")));
-        crate::exec::drop_panic(payload);
-        Some(reason)
-    });
-    reason.map_or(Ok(()), |Reason(reason)| Err(Error::new(ErrorKind::TaskFailed, reason)))
 }
 
 /// Work-group memory: a `local` parameter in OpenCL; in CUDA, dynamic shared memory, which takes no parameter. Several
@@ -211,88 +175,6 @@ impl<'a> Packer<'a> {
     fn push(&mut self, argument: Argument, of: ArgType) {
         self.arguments.list.push(argument);
         self.types.push(of);
-    }
-}
-
-#[derive(Clone, Copy)]
-#[repr(align(128))]
-struct Aligned(#[expect(dead_code, reason = "it is read through pointers")] [u8; MAX_ALIGNMENT]);
-
-/// Hands out each of a running task's arguments once. Unnameable outside the crate, which seals [`Args`].
-pub struct Unpacker<'a> {
-    arguments: &'a [Argument],
-    regions: &'a [Region],
-    values: &'a [u8],
-    scratch: &'a mut [Aligned],
-}
-
-/// One argument's memory.
-pub(super) enum Unpacked<'a> {
-    Shared(&'a [u8]),
-    Exclusive(&'a mut [u8]),
-    Value(&'a [u8]),
-    Count(usize),
-}
-
-impl<'a> Unpacker<'a> {
-    /// Calls `body` with the arguments of a launch.
-    ///
-    /// # Safety
-    /// The regions are live, initialised host memory for the length of the call. Nothing else writes them, or reads
-    /// those that are written, and no written one overlaps another.
-    #[inline]
-    pub(super) unsafe fn with<R>(launch: &Launch, regions: &[Region], body: impl FnOnce(&mut Unpacker<'_>) -> R) -> R {
-        let Arguments { list, values } = &launch.arguments;
-        let lines = |argument: &Argument| {
-            if let Argument::Local(bytes) = argument { (*bytes as usize).div_ceil(MAX_ALIGNMENT) } else { 0 }
-        };
-        let mut scratch = vec![Aligned([0; MAX_ALIGNMENT]); list.iter().map(lines).sum()];
-        body(&mut Unpacker { arguments: list, regions, values, scratch: &mut scratch })
-    }
-
-    #[inline]
-    pub(super) fn next(&mut self) -> Unpacked<'a> {
-        match *self.arguments.split_off_first().expect("arguments are unpacked as they were packed") {
-            Argument::Range => match *self.regions.split_off_first().expect("each range has a region") {
-                Region { len: 0, written: true, .. } => Unpacked::Exclusive(&mut []),
-                Region { len: 0, .. } => Unpacked::Shared(&[]),
-                // SAFETY: `with` was promised this, and each region is handed out once.
-                region if region.written => Unpacked::Exclusive(unsafe {
-                    std::slice::from_raw_parts_mut(region.address() as *mut u8, region.len)
-                }),
-                region => {
-                    // SAFETY: as above.
-                    Unpacked::Shared(unsafe { std::slice::from_raw_parts(region.address() as *const u8, region.len) })
-                }
-            },
-            Argument::Value(len) => {
-                Unpacked::Value(self.values.split_off(..len as usize).expect("each value has its bytes"))
-            }
-            Argument::Local(len) => {
-                let lines = self
-                    .scratch
-                    .split_off_mut(..(len as usize).div_ceil(MAX_ALIGNMENT))
-                    .expect("scratch was made for each");
-                // SAFETY: the lines are plain bytes, at least `len` of them, and were split off for this argument alone.
-                Unpacked::Exclusive(unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), len as usize) })
-            }
-            Argument::Count(count) => Unpacked::Count(count as usize),
-        }
-    }
-
-    #[inline]
-    fn slice_mut<T: Element>(&mut self) -> &'a mut [T] {
-        match self.next() {
-            Unpacked::Exclusive([]) => &mut [],
-            Unpacked::Exclusive(bytes) => bytemuck::cast_slice_mut(bytes),
-            _ => unreachable!("arguments are unpacked as they were packed"),
-        }
-    }
-
-    #[inline]
-    fn value<T: Element>(&mut self) -> T {
-        let Unpacked::Value(bytes) = self.next() else { unreachable!("arguments are unpacked as they were packed") };
-        bytemuck::pod_read_unaligned(bytes)
     }
 }
 

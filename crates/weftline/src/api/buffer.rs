@@ -130,8 +130,8 @@ impl<T: Element> Buffer<T> {
         Ok(HostWrite::new(self, open))
     }
 
-    /// Room for new values of `range`, which holds unspecified ones until they are written. Back-pressure aside, it never waits for a task:
-    /// those that still use the old values keep them.
+    /// Room for new values of `range`, which holds unspecified ones until they are written. Back-pressure aside, it
+    /// never waits for a task: those that still use the old values keep them.
     ///
     /// # Errors
     /// `OutOfBounds` or `OutOfMemory`.

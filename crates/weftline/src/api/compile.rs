@@ -7,7 +7,6 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::args::HOST_LOCAL_BYTES;
 use super::{Device, refusal};
 use crate::backend::cache::DiskCache;
 use crate::backend::{Backend, Code, Driver, Function, Source, host};
@@ -17,6 +16,8 @@ use crate::trace::Reason;
 
 /// The largest group that the host takes, so that a program which runs there is likely to run on a GPU.
 const HOST_GROUP_ITEMS: usize = 1024;
+/// The most work-group memory that one call of Rust code may ask for.
+const HOST_LOCAL_BYTES: u64 = 16 << 20;
 /// Compiled kernels stay loaded after their last handle is gone, until there are this many.
 const LOADED_KERNELS: usize = 256;
 

@@ -3,8 +3,9 @@
 use smallvec::SmallVec;
 
 use super::access::Access;
-use super::args::{Packer, Unpacked, Unpacker};
+use super::args::Packer;
 use super::signature::{ArgType, Passing};
+use super::unpack::{Unpacked, Unpacker};
 use super::{Args, Element, IntoArgs, Local, Reads, Writes};
 use crate::error::Result;
 

@@ -1,15 +1,14 @@
-//! Tasks that something outside the runtime finishes, and what a library that makes them needs.
+//! Tasks that something outside the runtime finishes.
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::access::Access;
-use super::args::{Packer, Unpacker};
-use super::{Args, Event, Queue, Reads, Writes, label, refusal};
+use super::args::Packer;
+use super::unpack::Unpacker;
+use super::{Args, Event, Queue, label, refusal};
 use crate::backend::{Geometry, Launch, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Completion, external_function};
-use crate::plan::Mode;
 
 impl Queue {
     /// A host task that lasts until it is told that it has finished, and holds no thread meanwhile: a message in flight,
@@ -93,39 +92,5 @@ impl<A: Args> ExternalTask<A> {
 impl<A> fmt::Debug for ExternalTask<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ExternalTask").field("poison", &self.0.command().err()).finish_non_exhaustive()
-    }
-}
-
-impl Error {
-    /// An error of your own, such as one to [finish](ExternalTask::finish) a task with. It names the caller's line.
-    #[track_caller]
-    pub fn custom(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self::new(kind, message).at(std::panic::Location::caller())
-    }
-}
-
-#[expect(clippy::len_without_is_empty, reason = "a declaration holds no elements")]
-impl<T> Reads<T> {
-    /// The number of elements declared; 0 for a reversed range.
-    pub fn len(&self) -> usize {
-        self.0.elements.len()
-    }
-}
-
-#[expect(clippy::len_without_is_empty, reason = "a declaration holds no elements")]
-impl<T> Writes<T> {
-    /// The number of elements declared; 0 for a reversed range.
-    pub fn len(&self) -> usize {
-        self.0.elements.len()
-    }
-
-    /// The same range, declared as [`Buffer::read`](crate::Buffer::read) does.
-    pub fn into_read(self) -> Reads<T> {
-        Reads(Access { mode: Mode::Read, ..self.0 }, PhantomData)
-    }
-
-    /// The same range, declared as [`Buffer::discard_write`](crate::Buffer::discard_write) does.
-    pub fn into_discard_write(self) -> Self {
-        Self(Access { mode: Mode::Discard, ..self.0 }, PhantomData)
     }
 }

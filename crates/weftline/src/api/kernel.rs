@@ -4,8 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::args::{Unpacker, run_task_code};
 use super::compile::Variants;
+use super::outcome::run_task_code;
+use super::unpack::Unpacker;
 use super::{Args, Device, Grid, Outcome};
 use crate::backend::{Code, Launch, Parameter, Region};
 use crate::error::Result;

@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::args::{Packer, Unpacker, run_task_code};
+use super::args::Packer;
 use super::compile::{Built, host_function};
 use super::grid::refuse_launch;
+use super::outcome::run_task_code;
+use super::unpack::Unpacker;
 use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, checker, label, refusal, signature};
 use crate::backend::{Backend, Function, Geometry, Launch, Region, Work};
 use crate::engine::{Action, Engine, Task};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::args::{Packer, run_task_code};
+use super::args::Packer;
+use super::outcome::run_task_code;
 use super::{Args, Event, Outcome, Queue, label, refusal};
 use crate::backend::{Backend, NativeLane, Work};
 use crate::error::{ErrorKind, Result};

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::transfers::copy_task;
 use super::{Element, Event, Queue, Reads, Writes, label, refusal};
 use crate::backend::{self, Work};
 use crate::engine::{BufferCore, Task};
@@ -156,13 +157,8 @@ impl Queue {
     }
 
     fn pitched_task(&self, device: usize, from: &Side, to: &Side, extent: [usize; 3], label: Label) -> Task {
-        let mut task = super::transfers::copy_task(
-            self.engine(),
-            device,
-            (&from.buffer, from.hull.clone()),
-            (&to.buffer, to.hull.clone()),
-            label,
-        );
+        let mut task =
+            copy_task(self.engine(), device, (&from.buffer, from.hull.clone()), (&to.buffer, to.hull.clone()), label);
         for (span, side, mode) in [(0, from, Mode::Read), (1, to, Mode::Discard)] {
             task.parts.extend(side.rows(extent).into_iter().map(|range| Part { span, range, mode }));
         }

@@ -23,7 +23,6 @@ pub(super) struct SimLane {
     device: usize,
     lane: usize,
     timed: bool,
-
     locals: Vec<Box<dyn Any + Send>>,
 }
 
