@@ -149,7 +149,9 @@ type Slot = Arc<Mutex<Option<Arc<Function>>>>;
 fn compile(device: &Device, source: &Source) -> Result<Arc<Function>> {
     let cache = &device.engine().cache;
     let (driver, text) = match (&device.info().driver, &source.code) {
-        (Some(driver), Code::OpenCl(text) | Code::Cuda(text) | Code::Ptx(text)) if !text.contains("include") => {
+        (Some(driver), Code::OpenCl(text) | Code::Cuda(text) | Code::Ptx(text))
+            if is_self_contained(text, &source.options) =>
+        {
             (driver, text.as_bytes())
         }
         (Some(driver), Code::SpirV(module)) => (driver, &module[..]),
@@ -179,6 +181,17 @@ fn compile(device: &Device, source: &Source) -> Result<Arc<Function>> {
         Some(function) => function.clone(),
         None => slot.insert(build(driver, source, cache)?).clone(),
     })
+}
+
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+fn is_self_contained(text: &str, options: &[String]) -> bool {
+    crate::backend::cache::is_self_contained(text, options, &[])
+}
+
+/// No driver takes text.
+#[cfg(not(any(feature = "cuda", feature = "opencl")))]
+fn is_self_contained(_: &str, _: &[String]) -> bool {
+    false
 }
 
 fn build(driver: &Arc<dyn Driver>, source: &Source, cache: &DiskCache) -> Result<Arc<Function>> {

@@ -51,6 +51,20 @@ fn code_that_does_not_build_is_refused_with_the_compilers_log() -> Result<()> {
 }
 
 #[test]
+fn a_new_kernel_sees_a_changed_header_however_it_is_included() -> Result<()> {
+    let ((rt, q), folder) = (with_driver(), tempfile::tempdir().unwrap());
+    let header = folder.path().join("value.h");
+    let opencl = format!("#inc\\\nlude {header:?}\nkernel void given(global int* a, int n) {{ *a = VALUE; }}");
+    for value in [1, 2] {
+        std::fs::write(&header, format!("#define VALUE {value}\n")).unwrap();
+        let kernel: InPlace = device_code("given", "G int* a, int n", "a[i] = VALUE;");
+        let kernel = kernel.opencl(&opencl).cuda_options(&[&format!("--pre-include={}", header.display())]);
+        assert_eq!(result_of(&rt, &q, &kernel)?, value);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_signature_that_differs_from_the_device_code_is_refused() -> Result<()> {
     fn launch<A: Args>(q: &Queue, args: A) -> Result<Event> {
         unsafe { q.launch(&device_code::<A>("add", "G int* a, int n", "a[i] += n;"), 1, args) }
