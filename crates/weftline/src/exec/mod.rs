@@ -297,7 +297,7 @@ pub(crate) fn drop_panic(payload: Box<dyn std::any::Any + Send>) {
 
 /// A waker or a destructor that panics must not take a seat or a thread of the runtime with it.
 fn run_user_code(code: impl FnOnce()) {
-    if let Err(payload) = catch_unwind(AssertUnwindSafe(code)) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(|| crate::body::run_in(None, code))) {
         drop_panic(payload);
         tracing::error!("a waker, or the destructor of something that a task captured, panicked");
     }

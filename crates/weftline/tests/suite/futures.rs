@@ -94,3 +94,18 @@ fn polling_alone_sees_work_finish() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_waker_that_runs_on_the_thread_of_a_body_is_not_inside_that_body() -> Result<()> {
+    let (rt, q) = setup();
+    let (x, inner, (sender, results)) = (rt.buffer_from(&[0])?, q.clone(), mpsc::channel());
+    let (event, task) = crate::graphs::started(&q, &x)?;
+    let waker = Waker::from(Arc::new(Call(move || _ = sender.send(kind(inner.barrier(&[]))))));
+    assert!(pin!(event.into_future()).poll(&mut Context::from_waker(&waker)).is_pending());
+    q.record(|_| {
+        task.finish(Ok(()));
+        assert_eq!(results.try_recv(), Ok(None));
+        Ok(())
+    })?;
+    rt.wait()
+}
