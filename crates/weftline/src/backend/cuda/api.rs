@@ -143,7 +143,9 @@ symbols! {
         fn cuMemHostUnregister(memory: *mut u8) -> Status;
         fn cuPointerGetAttribute(value: *mut c_void, attribute: u32, address: usize) -> Status;
 
-        fn cuMemcpyAsync(to: usize, from: usize, bytes: usize, stream: Handle) -> Status;
+        fn cuMemcpyPeerAsync(
+            to: usize, to_context: Handle, from: usize, from_context: Handle, bytes: usize, stream: Handle,
+        ) -> Status;
         fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: Handle) -> Status;
         fn cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: Handle) -> Status;
         fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: Handle) -> Status;

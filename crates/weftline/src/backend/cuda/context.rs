@@ -9,12 +9,14 @@ use super::clock::Clock;
 use super::markers::Events;
 use super::memory::Memory;
 use super::module::Retired;
+use super::peers::Peers;
 use crate::error::Result;
 
 /// Never released: a device is found once, and the driver ends the context with the process.
 pub(super) struct Context {
     pub primary: Primary,
     pub memory: Memory,
+    pub peers: Peers,
     pub events: Events,
     pub clock: Clock,
     pub retired: Retired,
@@ -30,6 +32,7 @@ impl Context {
         let _current = primary.enter()?;
         Ok(Self {
             memory: Memory::new(primary, has_pools)?,
+            peers: Peers::default(),
             events: Events::default(),
             clock: Clock::new(primary)?,
             retired: Retired::default(),

@@ -61,10 +61,7 @@ impl CudaLane {
                         Route::Up => call!(api.cuMemcpyHtoDAsync_v2(to, from, len, stream)),
                         Route::Down => call!(api.cuMemcpyDtoHAsync_v2(to, from, len, stream)),
                         Route::Within => call!(api.cuMemcpyDtoDAsync_v2(to, from, len, stream)),
-                        Route::Peer => {
-                            self.context.memory.reach(from);
-                            call!(api.cuMemcpyAsync(to, from, len, stream))
-                        }
+                        Route::Peer => self.context.peers.copy(self.context.primary, stream, from, to, len),
                     }
                 }
                 (Work::CopyPitched(shape), [from, to]) => {

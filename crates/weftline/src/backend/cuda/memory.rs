@@ -1,17 +1,14 @@
 //! Device memory. It comes from a stream-ordered pool where the device has them, because `cuMemFree` waits for every
 //! running kernel.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::api::{Handle, Location, PoolAccess, PoolProperties, call, get};
+use super::api::{Handle, Location, PoolProperties, call, get};
 use super::context::{Primary, Purpose};
 use crate::error::{ErrorKind, Result};
 
 const ALLOCATION_TYPE_PINNED: u32 = 1;
 const POOL_RELEASE_THRESHOLD: u32 = 4;
-const POINTER_DEVICE_ORDINAL: u32 = 9;
-const POINTER_POOL: u32 = 17;
-const ACCESS_READ_WRITE: u32 = 3;
 
 /// Every method needs the context to be current.
 pub(super) struct Memory {
@@ -22,8 +19,6 @@ pub(super) struct Memory {
     stream: Handle,
     /// Live allocations and lanes. When the last goes, the pool's memory goes back to other processes.
     users: AtomicUsize,
-    /// A bit for each device that has been asked to let this one at its pool.
-    peers: AtomicU64,
 }
 
 impl Memory {
@@ -38,7 +33,7 @@ impl Memory {
             call!(api.cuMemPoolSetAttribute(pool, POOL_RELEASE_THRESHOLD, &u64::MAX)).map(|()| pool)
         });
         let (pool, stream) = (pool.transpose()?, primary.new_stream(Purpose::Service)?);
-        Ok(Self { primary, pool, stream, users: AtomicUsize::new(0), peers: AtomicU64::new(0) })
+        Ok(Self { primary, pool, stream, users: AtomicUsize::new(0) })
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<usize> {
@@ -92,26 +87,6 @@ impl Memory {
             // A free counts only once the host has seen it finish.
             api.cuStreamSynchronize(self.stream);
             api.cuMemPoolTrimTo(pool, 0);
-        }
-    }
-
-    /// Lets this device read directly from the pool that holds `address`, if the hardware can. Otherwise the driver
-    /// copies through the host.
-    pub fn reach(&self, address: usize) {
-        let (api, device) = (self.primary.api, self.primary.device);
-        let (mut peer, mut pool) = (device, Handle::NULL);
-        // SAFETY: each attribute is given a place of its type. A query that fails leaves it as it was.
-        unsafe {
-            api.cuPointerGetAttribute((&raw mut peer).cast(), POINTER_DEVICE_ORDINAL, address);
-            let bit = 1u64.checked_shl(peer as u32).unwrap_or(0);
-            if peer == device || self.peers.fetch_or(bit, Ordering::Relaxed) & bit != 0 {
-                return;
-            }
-            api.cuPointerGetAttribute((&raw mut pool).cast(), POINTER_POOL, address);
-            if pool != Handle::NULL && matches!(get!(api.cuDeviceCanAccessPeer(device, peer)), Ok(1)) {
-                let access = PoolAccess { location: Location::device(device), flags: ACCESS_READ_WRITE };
-                api.cuMemPoolSetAccess(pool, &access, 1);
-            }
         }
     }
 }

@@ -16,6 +16,7 @@ mod markers;
 mod memory;
 mod module;
 mod nvrtc;
+mod peers;
 
 #[cfg(test)]
 mod tests;
