@@ -119,6 +119,7 @@ symbols! {
         fn cuCtxPushCurrent_v2(context: Handle) -> Status;
         fn cuCtxPopCurrent_v2(context: *mut Handle) -> Status;
         fn cuCtxSynchronize() -> Status;
+        fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) -> Status;
 
         fn cuStreamCreateWithPriority(stream: *mut Handle, flags: u32, priority: i32) -> Status;
         fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Status;

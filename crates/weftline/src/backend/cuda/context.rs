@@ -4,13 +4,15 @@ use std::marker::PhantomData;
 
 use parking_lot::Mutex;
 
-use super::api::{Api, Handle, call, get};
+use super::api::{Api, Handle, SUCCESS, call, get};
 use super::clock::Clock;
 use super::markers::Events;
 use super::memory::Memory;
 use super::module::Retired;
 use super::peers::Peers;
 use crate::error::Result;
+
+const CAPTURE_MODE_RELAXED: u32 = 2;
 
 /// Never released: a device is found once, and the driver ends the context with the process.
 pub(super) struct Context {
@@ -50,8 +52,13 @@ pub(super) struct Primary {
 }
 
 /// While this lives, the context is current on this thread. Afterwards the user's own is again.
+///
+/// Its capture mode is relaxed meanwhile. By default, while any thread captures a stream of its own, a call such as
+/// `cuEventQuery` fails and spoils that capture.
 pub(super) struct Current {
-    pop: Option<&'static Api>,
+    api: &'static Api,
+    is_pushed: bool,
+    users_capture_mode: Option<u32>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -61,15 +68,18 @@ impl Primary {
     pub fn enter(&self) -> Result<Current> {
         let api = self.api;
         // SAFETY: the context is retained for good.
-        let pop = unsafe {
+        let is_pushed = unsafe {
             match get!(api.cuCtxGetCurrent())? {
-                current if current == self.handle => None,
+                current if current == self.handle => false,
                 // The CUDA runtime would give such a thread this very context, so it may as well stay.
-                Handle::NULL if self.device == 0 => call!(api.cuCtxSetCurrent(self.handle)).map(|()| None)?,
-                _ => call!(api.cuCtxPushCurrent_v2(self.handle)).map(|()| Some(api))?,
+                Handle::NULL if self.device == 0 => call!(api.cuCtxSetCurrent(self.handle)).map(|()| false)?,
+                _ => call!(api.cuCtxPushCurrent_v2(self.handle)).map(|()| true)?,
             }
         };
-        Ok(Current { pop, on_this_thread: PhantomData })
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver swaps the value with the thread's own.
+        let is_relaxed = unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) } == SUCCESS;
+        Ok(Current { api, is_pushed, users_capture_mode: is_relaxed.then_some(mode), on_this_thread: PhantomData })
     }
 
     /// A stream that does not wait for the default stream. The context must be current.
@@ -93,10 +103,14 @@ pub(super) enum Purpose {
 impl Drop for Current {
     #[inline]
     fn drop(&mut self) {
-        if let Some(api) = self.pop {
+        if let Some(mode) = &mut self.users_capture_mode {
+            // SAFETY: the driver gave this mode, on this thread.
+            unsafe { self.api.cuThreadExchangeStreamCaptureMode(mode) };
+        }
+        if self.is_pushed {
             let mut popped = Handle::NULL;
             // SAFETY: this thread pushed the context.
-            unsafe { api.cuCtxPopCurrent_v2(&mut popped) };
+            unsafe { self.api.cuCtxPopCurrent_v2(&mut popped) };
         }
     }
 }

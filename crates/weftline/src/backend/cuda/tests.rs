@@ -123,16 +123,50 @@ fn the_users_own_context_stays_current() {
     }
 }
 
-/// A fault spoils the context for its whole process, so the test runs itself again in another.
+/// Runs the calling test again in a process of its own, unless this is that process.
+fn has_passed_in_another_process() -> bool {
+    const CHILD: &str = "WEFTLINE_TEST_CHILD";
+    if std::env::var_os(CHILD).is_some() {
+        return false;
+    }
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let child = child.args([std::thread::current().name().unwrap(), "--exact", "--ignored"]).env(CHILD, "1");
+    let report = String::from_utf8(child.output().unwrap().stdout).unwrap();
+    assert!(report.contains("1 passed"), "{report}");
+    true
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn work_goes_on_while_the_user_captures_a_stream() {
+    const GLOBAL: u32 = 0;
+    // Other tests wait for the whole context, which no capture survives.
+    if has_passed_in_another_process() {
+        return;
+    }
+    let (mut rig, api) = (rig(), Api::get().unwrap());
+    let x = rig.upload(&[5u8]);
+    let library = crate::backend::symbols::open("libcuda.so.1").unwrap();
+    // SAFETY: the types are those of `cuda.h`, and the stream is this test's own.
+    unsafe {
+        let begin = library.get::<unsafe extern "C" fn(Handle, u32) -> i32>("cuStreamBeginCapture_v2").unwrap();
+        let end = library.get::<unsafe extern "C" fn(Handle, *mut Handle) -> i32>("cuStreamEndCapture").unwrap();
+        let (stream, mut graph) = (get!(api.cuStreamCreateWithPriority(1, 0)).unwrap(), Handle::NULL);
+        assert_eq!(begin(stream, GLOBAL), 0);
+        rig.run(&command(Work::Fill(Pattern { bytes: [6; 4], width: 1 }), &[x]));
+        assert_eq!(end(stream, &mut graph), 0, "the capture is unspoilt");
+        let mut mode = GLOBAL;
+        assert_eq!((api.cuThreadExchangeStreamCaptureMode(&mut mode), mode), (0, GLOBAL));
+    }
+    assert_eq!(rig.download::<u8>(x), [6]);
+}
+
 #[test]
 #[ignore = "needs a CUDA device"]
 fn a_faulting_kernel_loses_the_device() {
-    const CHILD: &str = "WEFTLINE_TEST_FAULT";
-    if std::env::var_os(CHILD).is_none() {
-        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-        let child = child.args([std::thread::current().name().unwrap(), "--exact", "--ignored"]).env(CHILD, "1");
-        let report = String::from_utf8(child.output().unwrap().stdout).unwrap();
-        return assert!(report.contains("1 passed"), "{report}");
+    // A fault spoils the context for its whole process.
+    if has_passed_in_another_process() {
+        return;
     }
     let rig = &mut rig();
     let (fault, x) = (rig.build("fault", "KERNEL void fault(uint* x) { x[1ull << 44] = 1; }"), rig.upload(&[0u32]));
