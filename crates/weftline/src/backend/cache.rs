@@ -113,7 +113,8 @@ fn hash(parts: &[&[u8]]) -> u128 {
 #[cfg(any(feature = "cuda", feature = "opencl"))]
 pub(crate) fn is_self_contained(text: &str, options: &[String], own_headers: &[&str]) -> bool {
     let text = text.replace("\\\r\n", "").replace("\\\n", "");
-    let mut headers = text.match_indices("include").filter_map(|(at, word)| {
+    let mentions = ["include", "import", "embed"].into_iter().flat_map(|directive| text.match_indices(directive));
+    let mut headers = mentions.filter_map(|(at, word)| {
         // What can stand before the directive's name: `#`, its digraph and trigraph, a comment, and `__has_`.
         let before = text[..at].trim_end_matches([' ', '\t']);
         let is_directive = ["#", "%:", "??=", "*/", "__has_"].iter().any(|start| before.ends_with(start));
@@ -287,8 +288,8 @@ mod tests {
     #[test]
     #[cfg(any(feature = "cuda", feature = "opencl"))]
     fn code_that_reads_other_files_is_not_self_contained() {
-        for text in ["#include \"a.h\"", " #  include<a.h>", "#/**/include A", "#inc\\\nlude A", "#if __has_include(A)"]
-        {
+        let includes = ["#include \"a.h\"", " #  include<a.h>", "#/**/include A", "#inc\\\nlude A"];
+        for text in includes.into_iter().chain(["#if __has_include(A)", "#import \"a.h\"", "#embed \"a.bin\""]) {
             assert!(!is_self_contained(text, &[], &["<cuda"]), "{text}");
         }
         for option in ["-I.", "-DA -include a.h", "--pre-include=a.h"] {
