@@ -69,8 +69,12 @@ impl Bench<'_> {
     }
 
     fn driver(&self) -> Result<Box<dyn raw::Driver>> {
-        // weftline knows where to find NVRTC. Once it has loaded that, the hand-written side finds it by name.
-        kernels::Kernels::new().increment.build(&self.device)?;
+        if self.device.backend() == Backend::Cuda {
+            // weftline knows where to find NVRTC. Once it has loaded that, which a cached kernel would spare it, the
+            // hand-written side finds it by name.
+            let uncached = self.session_from(Runtime::builder().kernel_cache(None))?;
+            kernels::Kernels::new().increment.build(&uncached.device)?;
+        }
         raw::open(self.device.backend(), self.ordinal).context("cannot open the driver for the hand-written side")
     }
 

@@ -9,6 +9,8 @@ use super::library::{call, check, library};
 use super::{Argument, Cleanup, Driver, Event, Function, HostCode, Launch, Memory, Pinned, Source, Stream};
 
 const DEVICE_TYPE_ALL: u64 = 0xffff_ffff;
+const DEVICE_AVAILABLE: u32 = 0x1027;
+const DEVICE_VERSION: u32 = 0x102F;
 const CONTEXT_PLATFORM: usize = 0x1084;
 const PROGRAM_BUILD_LOG: u32 = 0x1183;
 const MEM_READ_WRITE: u64 = 1;
@@ -19,6 +21,7 @@ library! {
     Api from ["libOpenCL.so.1", "libOpenCL.so"];
     fn clGetPlatformIDs(u32, *mut usize, *mut u32) -> i32;
     fn clGetDeviceIDs(usize, u64, u32, *mut usize, *mut u32) -> i32;
+    fn clGetDeviceInfo(usize, u32, usize, *mut u8, *mut usize) -> i32;
     fn clCreateContext(*const usize, u32, *const usize, *const c_void, *const c_void, *mut i32) -> usize;
     fn clReleaseContext(usize) -> i32;
     fn clCreateCommandQueue(usize, usize, u64, *mut i32) -> usize;
@@ -64,6 +67,13 @@ fn list(get: impl Fn(u32, *mut usize, *mut u32) -> i32) -> Vec<usize> {
     if get(count, handles.as_mut_ptr(), null_mut()) == 0 { handles } else { Vec::new() }
 }
 
+/// Whether weftline counts a device that gives these answers. Both sides must mean the same one by an ordinal.
+fn is_counted(info: impl Fn(u32) -> Vec<u8>) -> bool {
+    let version = info(DEVICE_VERSION);
+    let is_too_old = [b"OpenCL 1.0", b"OpenCL 1.1"].iter().any(|old| version.starts_with(*old));
+    !is_too_old && info(DEVICE_AVAILABLE).iter().any(|byte| *byte != 0)
+}
+
 pub struct OpenCl {
     api: Api,
     device: usize,
@@ -77,12 +87,18 @@ pub struct OpenCl {
 impl OpenCl {
     pub fn open(ordinal: usize) -> Result<Self> {
         let (api, mut cleanup) = (Api::load()?, Cleanup::default());
-        // SAFETY: `list` passes room for as many handles as it asks for, and the context is released last.
+        // SAFETY: each query is given the room that it is told of, and the context is released last.
         unsafe {
+            let info = |device, name| {
+                let mut answer = vec![0; 1024];
+                (api.clGetDeviceInfo)(device, name, answer.len(), answer.as_mut_ptr(), null_mut());
+                answer
+            };
             let devices_of = |platform| {
                 let devices =
                     list(|room, out, count| (api.clGetDeviceIDs)(platform, DEVICE_TYPE_ALL, room, out, count));
-                devices.into_iter().map(move |device| (platform, device))
+                let counted = devices.into_iter().filter(|device| is_counted(|name| info(*device, name)));
+                counted.map(move |device| (platform, device))
             };
             let platforms = list(|room, out, count| (api.clGetPlatformIDs)(room, out, count));
             let (platform, device) =
@@ -246,5 +262,19 @@ impl Driver for OpenCl {
     fn wait(&mut self, stream: Stream) -> Result<()> {
         // SAFETY: handles last as long as their driver.
         unsafe { call!(self.api, clFinish(stream.0)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_and_unavailable_devices_take_no_ordinal() {
+        let counted =
+            [("OpenCL 1.1 Mesa", 1u32), ("OpenCL 3.0 PoCL", 0), ("OpenCL 1.2 PoCL", 1)].map(|(version, is_on)| {
+                is_counted(|name| if name == DEVICE_VERSION { version.into() } else { is_on.to_ne_bytes().into() })
+            });
+        assert_eq!(counted, [false, false, true]);
     }
 }
