@@ -54,7 +54,9 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     for picture in svg.iter().chain(dot) {
         ensure!(!is_same_file(picture, file), "{picture:?} is the trace itself, which the picture would overwrite");
     }
-    ensure!(svg.is_none() || svg != dot, "--svg and --dot name the same file");
+    if let (Some(svg), Some(dot)) = (svg, dot) {
+        ensure!(!is_same_file(svg, dot), "--svg and --dot name the same file");
+    }
     let mut trace = read::read(file, options.partial).with_context(|| format!("cannot explain {file:?}"))?;
     narrow(&mut trace, options)?;
 
@@ -81,7 +83,12 @@ fn narrow(trace: &mut Trace, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// A file that is yet to be made is known by its folder and its name.
 fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let inode = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let identity = |path: &Path| match inode(path) {
+        Some(file) => Some((file, None)),
+        None => Some((inode(std::path::absolute(path).ok()?.parent()?)?, Some(path.file_name()?.to_owned()))),
+    };
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }

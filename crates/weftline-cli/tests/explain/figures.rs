@@ -137,6 +137,16 @@ fn a_picture_never_replaces_the_trace() {
 }
 
 #[test]
+fn one_picture_never_replaces_the_other() {
+    let folder = Folder::with(text(&events()));
+    std::os::unix::fs::symlink(".", folder.path("here")).unwrap();
+    for other in ["t", "./t", "here/t"] {
+        assert!(folder.refusal(&format!("--svg t --dot {other}")).contains("name the same file"));
+    }
+    assert!(!folder.path("t").exists());
+}
+
+#[test]
 fn launches_that_went_as_a_batch_share_its_time_and_are_said_to() {
     let folder = Folder::of(weftline::Runtime::builder(), |runtime, queue| {
         let (x, (open, gate)) = (super::buffer(runtime, "x"), std::sync::mpsc::channel::<()>());
