@@ -14,7 +14,7 @@ mod update;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::graph::Graph;
@@ -58,6 +58,8 @@ pub struct Buffer {
     /// Empty, and kept for its capacity: a large allocation makes glibc merge the small free blocks that drivers reuse.
     spare_events: Mutex<Events>,
     snapshots: Snapshots,
+    /// Held by an update from reading its commands to replacing them. Reentrant, since it calls the driver meanwhile.
+    updating: ReentrantMutex<()>,
     state: Mutex<State>,
 }
 
@@ -105,6 +107,7 @@ impl Buffer {
             join: OnceLock::new(),
             spare_events: Mutex::default(),
             snapshots: Snapshots::default(),
+            updating: ReentrantMutex::new(()),
             state: Mutex::default(),
         };
         BUFFERS.insert(handle, Arc::new(buffer));

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use parking_lot::ReentrantMutexGuard;
+
 use super::{Buffer, KernelCommand, Operation};
 use crate::refusal::{Result, require};
 use crate::sys::*;
@@ -27,10 +29,11 @@ impl Update<'_> {
 }
 
 impl Buffer {
-    pub fn check_updatable(&self) -> Result {
+    /// Updates take turns, or one would undo another that changed the same command meanwhile. Replays go on.
+    pub fn begin_update(&self) -> Result<ReentrantMutexGuard<'_, ()>> {
         self.state.lock().check_finalized()?;
         require!(self.is_mutable(), CL_INVALID_OPERATION, "the command buffer was not created as mutable");
-        Ok(())
+        Ok(self.updating.lock())
     }
 
     /// # Safety

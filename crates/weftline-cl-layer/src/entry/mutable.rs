@@ -16,7 +16,7 @@ pub unsafe extern "system" fn update(
 ) -> i32 {
     call("clUpdateMutableCommandsKHR", || {
         let buffer = Buffer::find(handle)?;
-        buffer.check_updatable()?;
+        let _turn = buffer.begin_update()?;
         // SAFETY: the caller passes lists of `count` elements, and a config is read only once its type is known.
         unsafe {
             let kinds = counted(count, kinds, CL_INVALID_VALUE, "list of types")?;

@@ -76,3 +76,26 @@ fn replays_do_not_mingle_and_see_whole_updates() {
     ok(buffer.replay());
     assert_eq!((rig.read(bad), rig.read(cell)), (vec![0], vec![22]));
 }
+
+/// Only one thread changes the size, so it must always read back what it last set.
+#[test]
+fn updates_of_one_command_do_not_undo_each_other() {
+    let rig = Rig::new();
+    let buffer = Buffer::mutable(&rig);
+    let command = buffer.record_with(&launch(rig.fold(rig.zeros(1), 1), &[1], &[]), &[]).unwrap() as usize;
+    buffer.finalize();
+    on_each_thread(|index| {
+        let command = command as Handle;
+        for round in 1..=2000usize {
+            if index == 0 {
+                ok(buffer.update(&[resize(command, &[round], &[])]));
+                thread::yield_now();
+                let size =
+                    query!(khr, clGetMutableCommandInfoKHR(command, CL_MUTABLE_DISPATCH_GLOBAL_WORK_SIZE_KHR) as usize);
+                assert_eq!(size, Ok(vec![round]));
+            } else {
+                ok(buffer.update(&[arguments(command, &[value(1, &index)])]));
+            }
+        }
+    });
+}
