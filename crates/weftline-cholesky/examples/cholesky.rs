@@ -1,8 +1,10 @@
 //! Factors a matrix through the device's own libraries, and checks the result. The algorithm is in `../src`.
 
-use std::fmt::Display;
+#[path = "support/options.rs"]
+mod options;
+
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
-use std::str::FromStr;
 use std::time::Instant;
 
 use pico_args::Arguments;
@@ -24,32 +26,19 @@ Factors a random symmetric matrix as L times its transpose, in f64, on the devic
 const TOLERANCE: f64 = 1e-12;
 
 fn main() -> ExitCode {
-    let mut arguments = Arguments::from_env();
-    if arguments.contains(["-h", "--help"]) {
-        println!("{USAGE}");
-    } else if let Err(error) = run(arguments) {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
-}
-
-fn value<T: FromStr<Err: Display>>(arguments: &mut Arguments, name: &'static str) -> Result<Option<T>> {
-    Ok(arguments.opt_value_from_str(name).map_err(|error| format!("{name}: {error}"))?)
+    options::main(USAGE, run)
 }
 
 fn run(mut arguments: Arguments) -> Result<()> {
     let runtime = Runtime::builder().zero_copy(!arguments.contains("--no-zero-copy")).build()?;
     let (device, queue) = (runtime.default_device(), runtime.default_device().new_queue());
     let is_cuda = device.backend() == Backend::Cuda;
-    let size = value(&mut arguments, "--size")?.unwrap_or(if is_cuda { 32_768 } else { 1024 });
-    let tile = value(&mut arguments, "--tile")?.unwrap_or(if is_cuda { 1024 } else { 128 });
-    let diagonal = value(&mut arguments, "--diagonal")?.unwrap_or(3.0 * (size as f64).sqrt());
-    let repeat = value(&mut arguments, "--repeat")?.map_or(9, std::num::NonZero::<usize>::get);
+    let size = options::value(&mut arguments, "--size", str::parse)?.unwrap_or(if is_cuda { 32_768 } else { 1024 });
+    let tile = options::value(&mut arguments, "--tile", str::parse)?.unwrap_or(if is_cuda { 1024 } else { 128 });
+    let diagonal = options::value(&mut arguments, "--diagonal", str::parse)?.unwrap_or(3.0 * (size as f64).sqrt());
+    let repeat = options::value(&mut arguments, "--repeat", str::parse)?.map_or(9, NonZeroUsize::get);
     let (record, compare) = (arguments.contains("--record"), arguments.contains("--compare"));
-    if let Some(word) = arguments.finish().first() {
-        return Err(format!("unexpected argument {word:?}; see --help").into());
-    }
+    options::finish(arguments, 0)?;
     if !diagonal.is_finite() {
         return Err(format!("--diagonal: {diagonal} is not a finite number").into());
     }

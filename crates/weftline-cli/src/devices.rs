@@ -17,7 +17,7 @@ pub fn run(out: &mut impl Write) -> anyhow::Result<()> {
         }
     }
     for (backend, reason) in runtime.missing_backends() {
-        writeln!(out, "{:<10}missing: {reason}", format!("{backend:?}").to_lowercase())?;
+        writeln!(out, "{backend:<10}missing: {reason}")?;
     }
     Ok(())
 }

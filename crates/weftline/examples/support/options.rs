@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use pico_args::Arguments;
 
-pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Runs an example, or prints its usage for `--help`, and turns its error into a message and an exit status.
 pub fn main(usage: &str, run: impl FnOnce(Arguments) -> Result<()>) -> ExitCode {

@@ -1,0 +1,1 @@
+../../../weftline/examples/support/options.rs
