@@ -16,6 +16,7 @@ symbols! {
     struct Nvrtc;
     around ();
     required {
+        fn nvrtcVersion(major: *mut i32, minor: *mut i32) -> Status;
         fn nvrtcGetErrorString(status: Status) -> *const c_char;
         fn nvrtcGetNumSupportedArchs(count: *mut i32) -> Status;
         fn nvrtcGetSupportedArchs(architectures: *mut i32) -> Status;
@@ -97,6 +98,7 @@ impl Compiler {
         // For a device that it does not know, NVRTC makes PTX, and the driver finishes the job.
         let nearest = known.into_iter().filter(|known| *known <= device).max()?;
         let architecture_option = format!("-arch={}_{nearest}", if nearest == device { "sm" } else { "compute" });
+        nvrtc.open_builtins_beside(path);
         let include_options =
             nvrtc.include_folders().filter_map(|folder| Some(format!("-I{}", folder.to_str()?))).collect();
         Some(Self { nvrtc, architecture_option, include_options })
@@ -165,6 +167,15 @@ impl Nvrtc {
         // SAFETY: NVRTC gives a static string for every code.
         let name = unsafe { CStr::from_ptr(self.nvrtcGetErrorString(status)) }.to_string_lossy();
         Err(Error::new(ErrorKind::Build, format!("NVRTC refused it ({name})")))
+    }
+
+    /// NVRTC opens its second library by name alone, which fails off the loader's path unless that is open already.
+    fn open_builtins_beside(&self, path: &Path) {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: each number is given a place.
+        unsafe { self.nvrtcVersion(&mut major, &mut minor) };
+        // If it is missing, the log of the first compilation says so.
+        let _ = symbols::open(path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}")));
     }
 
     /// The headers beside this library if it has any, or else any toolkit's.
