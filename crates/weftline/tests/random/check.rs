@@ -16,8 +16,8 @@ struct Recording {
     commands: Vec<Command>,
     /// From each recorded buffer to the one that stands for it.
     bindings: BTreeMap<usize, usize>,
-    /// Replays run in order, so each may wait for what the last one does.
-    may_wait: Set,
+    /// Replays run in order, so each waits for what the earlier ones do.
+    earlier: Expected,
 }
 
 enum Reading {
@@ -88,7 +88,7 @@ impl Checker<'_> {
                 if let (Some(_), Action::Stall(.., gate)) = (&event, &command.action) {
                     self.closed |= 1 << gate;
                 }
-                self.note(event, queue, std::slice::from_ref(command), &|buffer| buffer, 0);
+                self.note(event, queue, std::slice::from_ref(command), &|buffer| buffer, Expected::default());
             }
             Step::Group { queue, ref commands, is_abandoned } => self.group(queue, commands, is_abandoned),
             Step::Record { queue, ref commands } => self.record(queue, commands),
@@ -234,10 +234,11 @@ impl Checker<'_> {
         queue: usize,
         commands: &[Command],
         binding: &dyn Fn(usize) -> usize,
-        may_wait: Set,
+        mut after: Expected,
     ) -> Expected {
         let (memories, device) = (&self.stage.memories[..], self.queues[queue].1);
-        let context = Context { queue, memories, device, binding, may_wait: may_wait | self.held_for_memory() };
+        after.may_wait |= self.held_for_memory();
+        let context = Context { queue, memories, device, binding, after };
         let expected = if event.is_some() { self.model.submit(commands, &context) } else { Expected::default() };
         self.objects.events.push(event);
         self.model.submissions.push(expected);
@@ -249,7 +250,7 @@ impl Checker<'_> {
             return;
         };
         if expected.must_wait & self.closed != 0 && self.fault.is_none() {
-            assert!(!event.is_done(), "submission {submission} passed a barrier");
+            assert!(!event.is_done(), "submission {submission} passed a stalled task that it must follow");
         } else if expected.may_wait & self.closed == 0 {
             let result = if submission.is_multiple_of(4) { pollster::block_on(event.clone()) } else { event.wait() };
             assert!(event.is_done());
@@ -284,7 +285,7 @@ impl Checker<'_> {
         assert!(result.is_err() || !is_abandoned);
         let is_own_error = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::DeviceNotFound);
         let event = if is_own_error { None } else { self.admit(result, queue, commands) };
-        self.note(event, queue, commands, &|buffer| buffer, 0);
+        self.note(event, queue, commands, &|buffer| buffer, Expected::default());
     }
 
     /// A command that is refused is left out, and the recording goes on.
@@ -299,15 +300,21 @@ impl Checker<'_> {
         let accesses = commands.iter().flat_map(|command| command.action.accesses());
         let bindings = accesses.map(|(span, _)| (span.buffer, span.buffer)).collect();
         let graph = self.admit(result, queue, &[]);
-        self.graphs.push(graph.map(|graph| Recording { graph, queue, commands, bindings, may_wait: 0 }));
+        self.graphs.push(graph.map(|graph| Recording {
+            graph,
+            queue,
+            commands,
+            bindings,
+            earlier: Expected::default(),
+        }));
     }
 
     fn replay(&mut self, graph: usize) {
         let Some(mut recording) = self.graphs[graph].take() else {
-            self.note(None, 0, &[], &|buffer| buffer, 0);
+            self.note(None, 0, &[], &|buffer| buffer, Expected::default());
             return;
         };
-        let Recording { queue, ref commands, ref bindings, may_wait, .. } = recording;
+        let Recording { queue, ref commands, ref bindings, earlier, .. } = recording;
         let result = recording.graph.replay();
         let is_aliased = bindings.values().any(|new| bindings.values().filter(|other| *other == new).count() > 1);
         let event = match result {
@@ -315,7 +322,9 @@ impl Checker<'_> {
             Ok(_) if is_aliased => panic!("two recorded buffers became one, yet the replay ran"),
             result => self.admit(result, queue, &[]),
         };
-        recording.may_wait |= self.note(event, queue, commands, &|buffer| bindings[&buffer], may_wait).may_wait;
+        let expected = self.note(event, queue, commands, &|buffer| bindings[&buffer], earlier);
+        recording.earlier.may_wait |= expected.may_wait;
+        recording.earlier.must_wait |= expected.must_wait;
         self.graphs[graph] = Some(recording);
     }
 

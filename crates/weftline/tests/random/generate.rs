@@ -69,6 +69,10 @@ impl Generator<'_> {
 
     fn new_buffer(&mut self) {
         let len = [0, 1, 5, 8, 8, 8, 13, LONGEST_BUFFER, LONGEST_BUFFER, LONGEST_BUFFER][self.rng.usize(..10)];
+        self.new_buffer_of(len);
+    }
+
+    fn new_buffer_of(&mut self, len: usize) {
         self.live_buffers.push(self.lengths.len());
         self.lengths.push(len);
         let first = self.rng.bool().then(|| self.rng.u32(1..1000));
@@ -210,18 +214,30 @@ impl Generator<'_> {
         self.push(Step::Submit { queue, command: Command { device, action } });
     }
 
+    fn has_gate(&self) -> bool {
+        self.may_stall && self.gates < MAX_GATES
+    }
+
     fn stall(&mut self, queue: usize) {
         let mode = if self.rng.bool() { Mode::Read } else { Mode::ReadWrite };
         let span = self.span();
         let span = if self.rng.bool() { span } else { Span { len: span.len.min(2), ..span } };
+        self.stall_on(queue, span, mode);
+    }
+
+    fn stall_on(&mut self, queue: usize, span: Span, mode: Mode) {
         self.submit(queue, None, Action::Stall(span, mode, self.gates));
         self.gates += 1;
+    }
+
+    fn other_queue(&mut self, queue: usize) -> usize {
+        (queue + self.rng.usize(1..QUEUES)) % QUEUES
     }
 
     /// Holds a command behind a barrier, and has another queue ask for its inputs in the same place.
     fn share_with_held_queue(&mut self, held: usize) {
         let device = Some(self.rng.usize(..self.setting.device_count));
-        let (free, action) = ((held + self.rng.usize(1..QUEUES)) % QUEUES, self.action(true));
+        let (free, action) = (self.other_queue(held), self.action(true));
         self.stall(held);
         self.submit(held, None, Action::Barrier(Vec::new()));
         self.submit(held, device, action.clone());
@@ -233,7 +249,10 @@ impl Generator<'_> {
 
     /// Writes round one snapshot after another, so that a buffer's values lie in enough host blocks to be gathered.
     fn crowd(&mut self, queue: usize) {
-        let buffer = self.buffer();
+        let (buffer, other) = (self.buffer(), self.other_queue(queue));
+        if self.has_gate() {
+            self.stall_on(other, Span { buffer, start: 0, len: self.lengths[buffer].min(1) }, Mode::ReadWrite);
+        }
         for start in (1..self.lengths[buffer]).take(8) {
             let span = Span { buffer, start, len: self.lengths[buffer] - start };
             self.reads += 1;
@@ -242,6 +261,19 @@ impl Generator<'_> {
             (1..=2).for_each(|n| self.submit(queue, None, Action::HostTask(Function::Bump, vec![span], n)));
         }
         self.push(Step::WaitQueue(queue));
+    }
+
+    /// Holds one replay by its input, and gives the next another buffer, so that only the order of replays holds it.
+    fn replay_behind_held_replay(&mut self, queue: usize) {
+        let (span, graph, new) = (self.span(), self.graphs.len(), self.lengths.len());
+        let action = Action::Launch(Function::Bump, vec![span], Scalar::Fixed(1));
+        self.graphs.push(vec![span.buffer]);
+        self.push(Step::Record { queue, commands: vec![Command { device: None, action }] });
+        self.stall_on(queue, span, Mode::ReadWrite);
+        self.push(Step::Replay(graph));
+        self.new_buffer_of(self.lengths[span.buffer]);
+        self.push(Step::Rebind { graph, recorded: span.buffer, new });
+        self.push(Step::Replay(graph));
     }
 
     fn step(&mut self) {
@@ -264,8 +296,8 @@ impl Generator<'_> {
                 Step::HostWrite { span: self.span(), mode, value: self.rng.u32(1..1000) }
             }
             41 if self.chance(30) => Step::Forget(self.span()),
-            42..48 if self.may_stall && self.gates < MAX_GATES => return self.stall(queue),
-            48..50 if self.may_stall && self.gates < MAX_GATES => return self.share_with_held_queue(queue),
+            42..48 if self.has_gate() => return self.stall(queue),
+            48..50 if self.has_gate() => return self.share_with_held_queue(queue),
             50..52 if self.gates > 0 => Step::OpenGate(self.rng.u32(..self.gates)),
             52..58 if self.submissions > 0 => Step::Probe(self.recent(self.submissions)),
             58 => Step::WaitQueue(queue),
@@ -279,6 +311,7 @@ impl Generator<'_> {
                 return;
             }
             61 => return self.crowd(queue),
+            62 if self.has_gate() => return self.replay_behind_held_replay(queue),
             _ => Step::Submit { queue, command: self.command(true) },
         };
         self.push(step);

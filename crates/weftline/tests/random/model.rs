@@ -20,6 +20,8 @@ pub struct Cell {
     writer: Set,
     /// The same for its readers since.
     readers: Set,
+    /// The gate of its last writer, if that stalls.
+    stalled: Set,
     valid: Set,
     /// Whether some other memory has asked for this value already.
     has_left_its_device: bool,
@@ -29,7 +31,7 @@ pub struct Cell {
 pub struct Expected {
     /// The gates that may hold it.
     pub may_wait: Set,
-    /// Gates that barriers surely hold it for.
+    /// Gates that surely hold it: through a barrier, an input or the replay before it.
     pub must_wait: Set,
     pub causes: Set,
     /// Whether it has a command that may or may not pass poison on.
@@ -49,8 +51,8 @@ pub struct Context<'a> {
     pub memories: &'a [Set],
     pub device: usize,
     pub binding: &'a dyn Fn(usize) -> usize,
-    /// More gates that the commands may wait for.
-    pub may_wait: Set,
+    /// More gates that the commands may, and must, wait for.
+    pub after: Expected,
 }
 
 #[derive(Default)]
@@ -109,7 +111,7 @@ impl Model {
 
     pub fn write(&mut self, span: Span, values: &[Option<u32>], memory: Set, may_wait: Set, causes: Set) {
         for (cell, &value) in self.buffers[span.buffer][span.cells()].iter_mut().zip(values) {
-            *cell = Cell { value, causes, writer: may_wait, readers: 0, valid: memory, has_left_its_device: false };
+            *cell = Cell { value, causes, writer: may_wait, valid: memory, ..Cell::default() };
         }
     }
 
@@ -117,7 +119,7 @@ impl Model {
     pub fn submit(&mut self, commands: &[Command], context: &Context<'_>) -> Expected {
         let bind = |span: Span| Span { buffer: (context.binding)(span.buffer), ..span };
         let QueueState { earlier, mut barrier } = self.queues[context.queue];
-        let mut all = Expected { may_wait: barrier.may_wait | context.may_wait, ..Expected::default() };
+        let mut all = Expected { may_wait: barrier.may_wait | context.after.may_wait, ..Expected::default() };
         let mut has_barrier = false;
         for Command { action, .. } in commands {
             for (span, mode) in action.accesses() {
@@ -135,7 +137,12 @@ impl Model {
                 _ => {}
             }
         }
+        let mut held = context.after.must_wait;
         for command in commands {
+            if let Action::Launch(..) | Action::HostTask(..) = command.action {
+                let inputs = command.action.accesses().into_iter().filter(|(_, mode)| *mode != Mode::Discard);
+                held = inputs.flat_map(|(span, _)| self.cells(bind(span))).fold(held, |all, cell| all | cell.stalled);
+            }
             let causes = self.run(command, context, all.may_wait);
             match command.action {
                 Action::Allocate(_) | Action::Prefetch(_) => all.is_vague |= causes != 0,
@@ -148,6 +155,7 @@ impl Model {
                 _ => all.causes |= causes,
             }
         }
+        all.must_wait |= held;
         let queue = &mut self.queues[context.queue];
         queue.earlier.may_wait |= all.may_wait;
         queue.earlier.must_wait |= all.must_wait;
@@ -199,6 +207,9 @@ impl Model {
         self.compute(action, &mut values);
         for (&(span, _), values) in accesses.iter().zip(&values).filter(|((_, mode), _)| *mode != Mode::Read) {
             self.write(span, values, memory, may_wait, causes);
+            if let (Action::Stall(.., gate), 0) = (action, causes) {
+                self.buffers[span.buffer][span.cells()].iter_mut().for_each(|cell| cell.stalled = 1 << gate);
+            }
         }
         causes
     }

@@ -107,6 +107,8 @@ fn simulator(rng: &mut Rng, setting: &Setting) -> Simulator {
             .host_access(if is_peer { family_access } else { accesses[rng.usize(..4)] });
         match setting.pressure {
             Pressure::Refusals => model.memory(setting.bytes(4 * LONGEST_BUFFER)).claimed_memory(1 << 30),
+            // The driver refuses a byte beyond the budget.
+            Pressure::Budget(bytes) => model.memory(bytes).claimed_memory(1 << 30),
             _ => model,
         }
     };

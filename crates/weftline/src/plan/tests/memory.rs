@@ -1,5 +1,6 @@
 use super::rig::Step::Copy;
 use super::rig::*;
+use crate::ids::Status;
 use crate::plan::Mode::*;
 use crate::plan::{Purpose, Refusal};
 
@@ -113,6 +114,19 @@ fn idle_blocks_go_stale_first_then_shared_then_oldest() {
     assert!(intrude(&mut rig).is_empty() && !is_there(&rig, shared));
     assert_eq!(intrude(&mut rig), [Copy(D0, HOST, 0..10)]);
     assert!(!is_there(&rig, old) && is_there(&rig, new));
+}
+
+#[test]
+fn a_failed_download_is_no_reason_to_evict_without_a_write_back() {
+    let mut rig = Rig::with_budget(10);
+    let (x, y) = (rig.planner.add_buffer(10), rig.planner.add_buffer(10));
+    rig.task(D0, &[(x, 0..10, Discard)]);
+    let reader = rig.task(HOST, &[(x, 0..10, Read)]);
+    let download = rig.edges(reader)[0].op;
+    rig.set(download, Status::Failed);
+    rig.task(D0, &[(y, 0..10, Discard)]);
+    let later = rig.task(HOST, &[(x, 0..10, Read)]);
+    assert!(!rig.needs(later, download));
 }
 
 #[test]
