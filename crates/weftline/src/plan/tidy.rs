@@ -1,5 +1,7 @@
 //! Keeping a buffer's blocks few, so that neither renaming nor small reads can make memory grow without end.
 
+use std::cmp::Reverse;
+
 use super::block_set::Blocks;
 use super::{BufferId, Need, Planner, Refusal, SMALL_BYTES, Schedule, Span};
 use crate::ids::{BlockId, MemoryId, Status};
@@ -14,9 +16,9 @@ impl Planner {
     /// that has none keeps its stale parts, since they are room that was asked for.
     pub(super) fn release_superseded(&mut self, id: BufferId, schedule: &mut impl Schedule) {
         let blocks = &mut self.buffers[id].blocks;
-        let merit = |block: &BlockId| (self.blocks[*block].valid_bytes, self.blocks[*block].last_used);
+        let rank = |block: &BlockId| Reverse((self.blocks[*block].valid_bytes, self.blocks[*block].last_used));
         let outdone =
-            blocks.wholes().iter().filter(|(memory, id)| blocks.wholes_in(*memory).max_by_key(merit) != Some(*id));
+            blocks.wholes().iter().filter(|(memory, id)| blocks.wholes_in(*memory).min_by_key(rank) != Some(*id));
         let mut superseded: Blocks = outdone.map(|(_, id)| *id).collect();
         for memory in (0..self.memories.len() as u16).map(MemoryId) {
             if memory == MemoryId::HOST || blocks.wholes_in(memory).next().is_some() {
