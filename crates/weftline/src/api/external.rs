@@ -3,12 +3,14 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use smallvec::SmallVec;
+
 use super::args::Packer;
 use super::unpack::Unpacker;
 use super::{Args, Event, Queue, label, refusal};
-use crate::backend::{Geometry, Launch, Work};
+use crate::backend::Argument;
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Completion, external_function};
+use crate::exec::Completion;
 
 impl Queue {
     /// A host task that lasts until it is told that it has finished, and holds no thread meanwhile: a message in flight,
@@ -53,19 +55,21 @@ impl Queue {
         packer.pack(args)?;
         packer.check_only_ranges()?;
         packer.check_fit_for_rust()?;
-        let arguments = std::mem::take(&mut packer.arguments);
+        let arguments = SmallVec::from_slice(&packer.arguments.list);
         drop(packer);
-        let function = external_function(move |completion| start(ExternalTask(completion, PhantomData)));
-        let geometry = Geometry { items: [1; 3], group: None, dimensions: 1 };
-        task.work = Work::Launch(Launch { function, geometry, arguments });
-        self.submit(&mut task)
+        let start = move |completion| start(ExternalTask { completion, arguments, view: PhantomData });
+        self.submit_external(&task, Box::new(start))
     }
 }
 
 /// A task from [`Queue::external_task`] that has started. It may move to any thread. Dropping it fails the task, and
 /// leaking it leaves the task unfinished for ever.
 #[must_use = "dropping it fails the task"]
-pub struct ExternalTask<A>(Completion, PhantomData<fn() -> A>);
+pub struct ExternalTask<A> {
+    completion: Completion,
+    arguments: SmallVec<[Argument; 2]>,
+    view: PhantomData<fn() -> A>,
+}
 
 impl<A: Args> ExternalTask<A> {
     /// Calls `body` with the task's ranges, in host memory. They do not move, so a pointer into one stays valid until
@@ -75,22 +79,21 @@ impl<A: Args> ExternalTask<A> {
     /// The first cause, if a task whose output this one needs has failed. This task then counts as skipped, however it
     /// is finished.
     pub fn with_args<R>(&mut self, body: impl for<'a> FnOnce(A::View<'a>) -> R) -> Result<R> {
-        let command = self.0.command()?;
-        let Work::Launch(launch) = &command.work else { unreachable!("an external task is a launch") };
+        let regions = self.completion.regions()?;
         // SAFETY: the regions are this task's alone until the completion is dropped, which the borrow of `self` prevents,
         // as it does a second view. Overlapping writes were refused when the task was submitted.
-        Ok(unsafe { Unpacker::with(launch, &command.regions, |from| body(A::view(from))) })
+        Ok(body(A::view(&mut unsafe { Unpacker::of_ranges(&self.arguments, regions) })))
     }
 
     /// Ends the task, and starts those that waited for it. An error poisons the ranges that it writes, and keeps its kind;
     /// it is shown with the line that submitted the task.
     pub fn finish(self, result: Result<()>) {
-        self.0.finish(result.map_err(Error::without_caller));
+        self.completion.finish(result.map_err(Error::without_caller));
     }
 }
 
 impl<A> fmt::Debug for ExternalTask<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ExternalTask").field("poison", &self.0.command().err()).finish_non_exhaustive()
+        f.debug_struct("ExternalTask").field("poison", &self.completion.regions().err()).finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use super::recording::{self, Recording};
 use super::{Device, Event, Graph, check_may_wait, label, refusal};
 use crate::engine::{Action, Engine, Program, Task};
 use crate::error::{ErrorKind, Result};
-use crate::exec::{Label, Scope};
+use crate::exec::{Label, Scope, Start};
 
 /// Where tasks run, and the scope of [`barrier`](Self::barrier) and [`wait`](Self::wait). Only data and barriers order
 /// tasks: two on one queue may run at once, and two on different queues never race.
@@ -156,6 +156,11 @@ impl Queue {
             return self.submit_all(vec![std::mem::replace(task, Task::new(0, label))], label);
         }
         Ok(Event(Source::Submitted(self.engine().clone(), self.engine().submit(&self.scope, task)?)))
+    }
+
+    /// The queue is not recording.
+    pub(super) fn submit_external(&self, task: &Task, start: Start) -> Result<Event> {
+        Ok(Event(Source::Submitted(self.engine().clone(), self.engine().submit_external(&self.scope, task, start)?)))
     }
 
     /// Submits or records all the tasks, or none.

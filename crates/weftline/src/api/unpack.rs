@@ -40,13 +40,21 @@ impl<'a> Unpacker<'a> {
         body(&mut Unpacker { arguments: list, regions, values, scratch: &mut scratch })
     }
 
+    /// For arguments that are only ranges, and counts of them.
+    ///
+    /// # Safety
+    /// As for [`with`](Self::with), for as long as the regions are borrowed.
+    pub(super) unsafe fn of_ranges(arguments: &'a [Argument], regions: &'a [Region]) -> Self {
+        Self { arguments, regions, values: &[], scratch: &mut [] }
+    }
+
     #[inline]
     pub(super) fn next(&mut self) -> Unpacked<'a> {
         match *self.arguments.split_off_first().expect("arguments are unpacked as they were packed") {
             Argument::Range => match *self.regions.split_off_first().expect("each range has a region") {
                 Region { len: 0, written: true, .. } => Unpacked::Exclusive(&mut []),
                 Region { len: 0, .. } => Unpacked::Shared(&[]),
-                // SAFETY: `with` was promised this, and each region is handed out once.
+                // SAFETY: its maker was promised this, and each region is handed out once.
                 region if region.written => Unpacked::Exclusive(unsafe {
                     std::slice::from_raw_parts_mut(region.address() as *mut u8, region.len)
                 }),

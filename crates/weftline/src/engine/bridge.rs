@@ -3,7 +3,7 @@
 use super::task::site_of;
 use super::{Action, Engine, Stop, Task, storage};
 use crate::backend::{Pattern, Route, Work};
-use crate::exec::{Label, Scope, Session, Site, Storage, Submission, Tally, Ticket};
+use crate::exec::{Label, Scope, Session, Site, Start, Storage, Submission, Tally, Ticket};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
 use crate::plan::{Bytes, Need, Planner, Schedule};
 
@@ -32,34 +32,50 @@ impl Bridge<'_> {
     #[inline]
     pub fn add_task(&mut self, planner: &mut Planner, task: &Task, work: Work, after: &[OpId]) -> Ticket {
         let after = after.iter().copied();
-        let edges = planner.edges().iter().copied().chain(after.clone().map(Edge::order));
         let op = match (&task.action, self.scope) {
-            (Action::Run, _) => {
-                let site = site_of(task.device);
-                let submission =
-                    Submission { site, work, replay: None, tally: task.tally, label: task.label, is_task: true };
-                let inset = |place: &Place| match place.len {
-                    0 => *place,
-                    len => Place { offset: place.offset + task.margin, len: len - 2 * task.margin, ..*place },
-                };
-                let places = planner.places().iter().map(inset).zip(task.spans.iter().map(|span| span.mode.writes()));
-                let op = self.session.add(submission, self.scope, places, edges);
-                self.trace_task(op, task.request());
-                planner.commit(task.request(), op, self);
-                op
-            }
+            (Action::Run, _) => self.add_run(planner, task, work, None, after),
             (Action::Barrier(events), Some(scope)) => {
                 let op = self.session.add_barrier(scope, task.label, events.iter().copied().chain(after));
                 self.session.trace_uses(op, std::iter::empty(), true);
                 op
             }
             _ => {
+                let edges = planner.edges().iter().copied().chain(after.map(Edge::order));
                 let op = self.session.add(Submission::join(task.label, true), self.scope, std::iter::empty(), edges);
                 planner.tidy(task.request(), self);
                 op
             }
         };
         self.session.start_with_ticket(op)
+    }
+
+    /// The same for a task that is handed to `start` when it is ready.
+    pub fn add_external(&mut self, planner: &mut Planner, task: &Task, start: Option<Start>) -> Ticket {
+        let op = self.add_run(planner, task, Work::Nothing, start, std::iter::empty());
+        self.session.start_with_ticket(op)
+    }
+
+    #[inline]
+    fn add_run(
+        &mut self,
+        planner: &mut Planner,
+        task: &Task,
+        work: Work,
+        start: Option<Start>,
+        after: impl Iterator<Item = OpId>,
+    ) -> OpId {
+        let (site, tally, label) = (site_of(task.device), task.tally, task.label);
+        let submission = Submission { site, work, replay: None, start, tally, label, is_task: true };
+        let inset = |place: &Place| match place.len {
+            0 => *place,
+            len => Place { offset: place.offset + task.margin, len: len - 2 * task.margin, ..*place },
+        };
+        let places = planner.places().iter().map(inset).zip(task.spans.iter().map(|span| span.mode.writes()));
+        let edges = planner.edges().iter().copied().chain(after.map(Edge::order));
+        let op = self.session.add(submission, self.scope, places, edges);
+        self.trace_task(op, task.request());
+        planner.commit(task.request(), op, self);
+        op
     }
 
     /// An operation that ends when `edges` have, and fails if one that carries data does.
@@ -76,7 +92,7 @@ impl Bridge<'_> {
     }
 
     fn own(&self, name: &'static str, site: Site, work: Work, tally: Tally) -> Submission {
-        Submission { site, work, replay: None, tally, label: Label { name, ..self.label }, is_task: false }
+        Submission { site, work, tally, ..Submission::join(Label { name, ..self.label }, false) }
     }
 }
 

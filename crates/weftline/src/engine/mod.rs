@@ -10,15 +10,13 @@ mod buffer;
 mod dry;
 mod host_access;
 mod program;
+mod refusal;
+mod setup;
 mod storage;
 mod task;
 mod traced;
+mod turns;
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
-
-use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
 use self::bridge::Bridge;
@@ -27,49 +25,22 @@ pub(crate) use self::buffer::BufferCore;
 pub use self::dry::DryPlanner;
 pub(crate) use self::host_access::{HostBytes, HostRead};
 pub(crate) use self::program::Program;
+pub(crate) use self::refusal::Size;
+pub(crate) use self::setup::{DeviceInfo, Settings};
 pub(crate) use self::task::{Action, ParamCell, Task};
+use self::turns::TurnLock;
 use crate::backend::cache::DiskCache;
-use crate::backend::{Backend, Description, Driver, HostMemory};
-use crate::contention::{History, take_turn};
-use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{self, Executor, Label, Observer, Pressure, Scope, Ticket};
+use crate::error::{Error, Result};
+use crate::exec::{self, Executor, Label, Scope, Start, Ticket};
 use crate::ids::MemoryId;
-use crate::plan::{MemoryLimits, Need, Planner, Probe, Refusal};
-use crate::trace::{Reason, Tracer};
-
-/// The longest that a thread which submits all the time leaves the planner to others.
-const LONGEST_TURN: Duration = Duration::from_millis(1);
+use crate::plan::{Need, Planner, Probe};
+use crate::trace::Reason;
 
 /// The fewest requests and failures between two sweeps of the failed operations.
 const FAILURE_SWEEP: usize = 1024;
 
-pub(crate) struct Settings {
-    pub drivers: Vec<Arc<dyn Driver>>,
-    /// The default device, counting the host as 0.
-    pub default_device: usize,
-    pub device_memory_limit: Option<u64>,
-    pub zero_copy: bool,
-    pub batching: bool,
-    pub pressure: Pressure,
-    pub cache: DiskCache,
-    pub check: bool,
-    pub trace: Option<PathBuf>,
-    pub profile: bool,
-}
-
-pub(crate) struct DeviceInfo {
-    pub selector: String,
-    pub description: Description,
-    /// `None` for the host.
-    pub driver: Option<Arc<dyn Driver>>,
-    /// Where its kernels work.
-    pub memory: MemoryId,
-    /// The largest buffer that it can work on.
-    pub max_buffer: usize,
-}
-
 pub(crate) struct Engine {
-    planning: Mutex<Planning>,
+    planning: TurnLock<Planning>,
     pub exec: Executor,
     /// The host first.
     pub devices: Vec<DeviceInfo>,
@@ -93,54 +64,6 @@ enum Stop {
 }
 
 impl Engine {
-    pub fn new(settings: Settings) -> Result<Self> {
-        let (cores, host_bytes) = (std::thread::available_parallelism().map_or(1, usize::from), host_bytes());
-        let host_memory = host_allocator(&settings);
-        let shared_family =
-            host_memory.as_ref().map(|driver| driver.description()).filter(|d| d.host_memory == HostMemory::Shared);
-
-        let mut devices = vec![host_device(cores, host_bytes)];
-        let mut limits = vec![MemoryLimits { limit: usize::MAX, max_block: host_bytes, family: None }];
-        for (index, driver) in (1..).zip(&settings.drivers) {
-            let description = driver.description().clone();
-            let is_host_allocator = host_memory.as_ref().is_some_and(|allocator| Arc::ptr_eq(allocator, driver));
-            let shared = shared_family.filter(|shared| {
-                let related = is_host_allocator || shared.family.is_some() && shared.family == description.family;
-                related && description.host_memory == HostMemory::Shared
-            });
-            let limit = settings.device_memory_limit.unwrap_or(u64::MAX).min(description.memory_bytes) as usize;
-            limits.push(MemoryLimits {
-                limit,
-                max_block: description.max_allocation as usize,
-                family: description.family,
-            });
-            let number = devices.iter().filter(|other| other.description.backend == description.backend).count();
-            devices.push(DeviceInfo {
-                selector: format!("{}:{number}", description.backend),
-                driver: Some(driver.clone()),
-                memory: if shared.is_some() { MemoryId::HOST } else { MemoryId(index) },
-                max_buffer: shared
-                    .map_or(usize::MAX, |shared| exec::largest_host_block(shared.max_allocation as usize)),
-                description,
-            });
-        }
-
-        let names = || devices.iter().map(|info| (info.selector.clone(), info.description.name.clone())).collect();
-        let tracer = settings.trace.map(|path| Tracer::start(&path, names()).map(Arc::new)).transpose()?;
-        let exec = Executor::new(exec::Config {
-            devices: settings.drivers.iter().cloned().zip(limits[1..].iter().map(|memory| memory.limit)).collect(),
-            host_memory,
-            host_bytes,
-            cores,
-            batching: settings.batching,
-            pressure: settings.pressure,
-            observer: Observer { tracer, profiles: settings.profile },
-        })?;
-        let planning =
-            Mutex::new(Planning { planner: Planner::new(limits), known_failures: 0, until_sweep: FAILURE_SWEEP });
-        Ok(Self { planning, exec, devices, cache: settings.cache, check: settings.check })
-    }
-
     /// Takes the work out of `task`.
     #[inline]
     pub fn submit(&self, scope: &Scope, task: &mut Task) -> Result<Ticket> {
@@ -149,6 +72,15 @@ impl Engine {
             planner.prepare(task.request(), bridge).map_err(|refusal| self.explain(refusal, &task.buffers))?;
             let work = std::mem::take(&mut task.work);
             Ok(bridge.add_task(planner, task, work, &[]))
+        })
+    }
+
+    /// Submits a host task with no work of its own. If it is refused, `start` is dropped with no lock held.
+    pub fn submit_external(&self, scope: &Scope, task: &Task, start: Start) -> Result<Ticket> {
+        let mut start = Some(start);
+        self.transact(task.label, Some(scope), true, |planner, bridge| {
+            planner.prepare(task.request(), bridge).map_err(|refusal| self.explain(refusal, &task.buffers))?;
+            Ok(bridge.add_external(planner, task, start.take()))
         })
     }
 
@@ -179,7 +111,7 @@ impl Engine {
     ) -> Result<R> {
         let (mut stock, mut refusals) = (Vec::new(), 0);
         loop {
-            let mut planning = self.lock_planning();
+            let mut planning = self.planning.lock();
             let mut bridge =
                 Bridge { session: self.exec.session(), engine: self, stock, committed: false, label, scope };
             let result = attempt(&mut planning.planner, &mut bridge);
@@ -211,48 +143,10 @@ impl Engine {
         }
     }
 
-    #[inline]
-    fn lock_planning(&self) -> MutexGuard<'_, Planning> {
-        thread_local!(static HISTORY: History = const { History::new() });
-        take_turn(&HISTORY, LONGEST_TURN, || self.planning.try_lock(), || self.planning.lock())
-    }
-
     /// Plans something that cannot be refused.
     fn plan<R>(&self, label: Label, mut body: impl FnMut(&mut Planner, &mut Bridge<'_>) -> R) -> R {
         let planned = self.transact(label, None, false, |planner, bridge| Ok(body(planner, bridge)));
         planned.unwrap_or_else(|_| unreachable!("only the attempt itself can stop a transaction"))
-    }
-
-    #[cold]
-    fn explain<'a>(&self, refusal: Refusal, buffers: impl IntoIterator<Item = &'a Arc<BufferCore>>) -> Stop {
-        match refusal {
-            Refusal::Needs(needs) => Stop::Needs(needs),
-            Refusal::Probe(probe) => Stop::Probe(probe),
-            Refusal::HostWriteAlive { buffer, taken } => {
-                let name = buffers.into_iter().find(|core| core.id == buffer).map(|core| core.to_string());
-                let (name, file, line) = (name.unwrap_or_default(), taken.file(), taken.line());
-                Stop::Error(Error::new(
-                    ErrorKind::HostWriteAlive,
-                    format!("{name} is under the host write taken at {file}:{line}"),
-                ))
-            }
-            Refusal::TooLarge { memory, bytes, limit } => {
-                let mut seen = FxHashSet::default();
-                let names: Vec<_> = buffers
-                    .into_iter()
-                    .filter(|core| seen.insert(core.id))
-                    .take(8)
-                    .map(|core| core.to_string())
-                    .collect();
-                let (needed, device) = (Size(bytes), &self.devices[memory.index()].selector);
-                let message = format!(
-                    "needs {needed} of {} at once, but the limit on {device} is {}",
-                    names.join(", "),
-                    Size(limit)
-                );
-                Stop::Error(Error::new(ErrorKind::OutOfMemory, message))
-            }
-        }
     }
 }
 
@@ -277,60 +171,4 @@ impl Planning {
         }
         self.known_failures = bridge.session.failures();
     }
-}
-
-/// A number of bytes, both rounded and exact.
-pub(crate) struct Size(pub usize);
-
-impl std::fmt::Display for Size {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-        match units.into_iter().find(|(shift, _)| self.0 >> shift > 0) {
-            Some((shift, unit)) => {
-                write!(
-                    f,
-                    "{} {unit} ({} bytes)",
-                    (self.0 as f64 / (1u64 << shift) as f64 * 10.0).round() / 10.0,
-                    self.0
-                )
-            }
-            None => write!(f, "{} bytes", self.0),
-        }
-    }
-}
-
-/// Host memory can come from one driver only. The default device has the first claim, since it is the likeliest to be
-/// used; CUDA needs none, as it can pin any memory.
-fn host_allocator(settings: &Settings) -> Option<Arc<dyn Driver>> {
-    let is = |driver: &Arc<dyn Driver>, kind| driver.description().host_memory == kind;
-    let shares = |driver: &&Arc<dyn Driver>| settings.zero_copy && is(driver, HostMemory::Shared);
-    let default = settings.default_device.checked_sub(1).map(|index| &settings.drivers[index]);
-    default
-        .filter(|driver| shares(driver) || is(driver, HostMemory::OwnPinned))
-        .or(settings.drivers.iter().find(shares))
-        .cloned()
-}
-
-fn host_bytes() -> usize {
-    let system = rustix::system::sysinfo();
-    (system.totalram as usize).saturating_add(system.totalswap as usize).saturating_mul(system.mem_unit as usize)
-}
-
-fn host_device(cores: usize, bytes: usize) -> DeviceInfo {
-    let description = Description {
-        backend: Backend::Host,
-        name: format!("host, {cores} {}", if cores == 1 { "core" } else { "cores" }),
-        platform: "Rust".into(),
-        version: env!("CARGO_PKG_VERSION").into(),
-        is_cpu: true,
-        speed: 0,
-        memory_bytes: bytes as u64,
-        max_allocation: bytes as u64,
-        compute_lanes: 0,
-        lane_depth: 0,
-        batches: false,
-        family: None,
-        host_memory: HostMemory::Plain,
-    };
-    DeviceInfo { selector: "host".into(), description, driver: None, memory: MemoryId::HOST, max_buffer: usize::MAX }
 }

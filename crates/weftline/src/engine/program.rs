@@ -269,6 +269,7 @@ impl Bridge<'_> {
         }
         let values = fused.params.iter().flat_map(|slot| &values[*slot]).copied().collect();
         let submission = Submission {
+            start: None,
             site: site_of(device),
             work: Work::Nothing,
             replay: Some(Replay { of: fused.replayable.clone(), values }),

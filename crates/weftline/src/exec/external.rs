@@ -1,8 +1,7 @@
 //! Host operations that are finished from outside the executor.
 //!
-//! Such an operation is a launch on the host, so it counts as user code like any other. But when it is ready it goes to
-//! no worker: the thread that made it ready hands it to its owner, and it stays unfinished, with its blocks, until the
-//! owner lets go.
+//! Such an operation counts as user code on the host, like any host task. But when it is ready it goes to no worker: the
+//! thread that made it ready hands it to its owner, and it stays unfinished, with its blocks, until the owner lets go.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,81 +9,76 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use super::issue::Role;
-use super::op::Job;
+use super::prefetch::prefetch;
 use super::state::State;
 use super::sync::thread_local;
 use super::task_context::inside_task;
 use super::{Shared, run_user_code};
-use crate::backend::{Command, Function, Work};
+use crate::backend::Region;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::OpId;
 use crate::trace::HostRow;
 
-/// Takes over an operation that has become ready. The lock is never contended.
-struct Start(parking_lot::Mutex<Option<StartCode>>);
-
-type StartCode = Box<dyn FnOnce(Completion) + Send>;
-
-/// The function of a launch that is given to `start` instead of being run. It serves one launch.
-pub(crate) fn external_function(start: impl FnOnce(Completion) + Send + 'static) -> Arc<Function> {
-    let start = Start(parking_lot::Mutex::new(Some(Box::new(start))));
-    Arc::new(Function { limits: Default::default(), parameters: None, native: Box::new(start) })
-}
-
-#[inline]
-fn start_of(job: &Job) -> Option<&Start> {
-    let Work::Launch(launch) = &job.command.work else { return None };
-    launch.function.native.downcast_ref()
-}
-
-#[inline]
-pub(super) fn is_external(job: &Job) -> bool {
-    start_of(job).is_some()
-}
+/// Takes over an operation that has become ready.
+pub(crate) type Start = Box<dyn FnOnce(Completion) + Send>;
 
 /// An operation whose predecessors have all finished.
 pub(super) struct Ready {
     op: OpId,
-    job: Job,
-    poison: Option<Error>,
+    /// Or the first cause of its being skipped.
+    regions: Result<SmallVec<[Region; 2]>>,
     /// If it is traced or timed: its row, and when it was handed over.
     observed: Option<(usize, Instant)>,
 }
 
 impl State {
-    pub(super) fn hand_over(&mut self, id: OpId) {
+    pub(super) fn hand_over(&mut self, id: OpId, start: Start) {
         let observed = self.observer.is_on().then(|| (self.external_rows.insert(()), Instant::now()));
+        prefetch(&*start);
         let op = &mut self.ops[id];
-        let poison = op.failure.as_ref().map(|failure| failure.error.clone());
-        self.effects.externals.push(Ready { op: id, job: std::mem::take(&mut op.job), poison, observed });
+        // `extra` may share its blocks' storage, which the end of the operation is to give back.
+        let (command, extra) = (&mut *op.job.command, op.job.extra.take());
+        let regions = op.failure.as_ref().map_or(Ok(()), |failure| Err(failure.error.clone())).map(|()| {
+            extra.inspect(|extra| extra.resolve(command, None));
+            SmallVec::from_slice(&command.regions)
+        });
+        command.regions.clear();
+        self.effects.externals.push((start, Ready { op: id, regions, observed }));
+        self.ops.look_ahead_to_followers(id);
     }
 }
+
+type Unstarted = VecDeque<(Start, Completion)>;
 
 thread_local! {
     /// Whether this thread is starting operations, and those that it has yet to start.
     /// It has no destructor, since the handler that drains work at exit runs after those.
-    static STARTING: RefCell<(bool, ManuallyDrop<VecDeque<Completion>>)> = const { RefCell::new((false, ManuallyDrop::new(VecDeque::new()))) };
+    static STARTING: RefCell<(bool, ManuallyDrop<Unstarted>)> = const { RefCell::new((false, ManuallyDrop::new(VecDeque::new()))) };
 }
 
 impl Shared {
     /// A start that finishes its operation at once makes the next one ready. That one joins the list of the outermost
     /// call, so that a long chain does not become a deep stack.
-    pub(super) fn start_externals(self: &Arc<Self>, ready: Vec<Ready>) {
+    pub(super) fn start_externals(self: &Arc<Self>, ready: Vec<(Start, Ready)>) {
         if ready.is_empty() {
             return;
         }
         let is_nested = STARTING.with(|starting| {
             let (is_starting, list) = &mut *starting.borrow_mut();
-            list.extend(ready.into_iter().map(|ready| Completion::new(self, ready)));
+            list.extend(
+                ready
+                    .into_iter()
+                    .map(|(start, ready)| (start, Completion { shared: self.clone(), ready, result: None })),
+            );
             std::mem::replace(is_starting, true)
         });
         if is_nested {
             return;
         }
-        while let Some(completion) = STARTING.with(|starting| starting.borrow_mut().1.pop_front()) {
-            let start = start_of(&completion.ready.job).and_then(|start| start.0.lock().take());
-            let start = start.expect("an external operation is submitted once, and becomes ready once");
+        while let Some((start, completion)) = STARTING.with(|starting| starting.borrow_mut().1.pop_front()) {
             inside_task(|| run_user_code(|| start(completion)));
         }
         STARTING.with(|starting| drop(ManuallyDrop::into_inner(starting.take().1)));
@@ -99,17 +93,9 @@ pub(crate) struct Completion {
 }
 
 impl Completion {
-    fn new(shared: &Arc<Shared>, mut ready: Ready) -> Self {
-        if let (None, Some(extra)) = (&ready.poison, &ready.job.extra) {
-            extra.resolve(&mut ready.job.command, None);
-        }
-        Self { shared: shared.clone(), ready, result: None }
-    }
-
-    /// The command, whose regions are live host memory that nothing conflicts with while `self` lives; or else the first
-    /// cause of its being skipped.
-    pub fn command(&self) -> Result<&Command> {
-        self.ready.poison.clone().map_or(Ok(&self.ready.job.command), Err)
+    /// Live host memory that nothing conflicts with while `self` lives; or else the first cause of its being skipped.
+    pub fn regions(&self) -> Result<&[Region]> {
+        self.ready.regions.as_deref().map_err(Error::clone)
     }
 
     pub fn finish(mut self, result: Result<()>) {
@@ -123,8 +109,6 @@ impl Drop for Completion {
             let why = if std::thread::panicking() { "by a panic" } else { "without being finished" };
             Err(Error::new(ErrorKind::TaskFailed, format!("it was dropped {why}")))
         });
-        // The job may share its blocks' storage, which the end of the operation is to give back.
-        drop(std::mem::take(&mut self.ready.job));
         let mut state = self.shared.lock();
         if let Some((row, start)) = self.ready.observed {
             state.external_rows.remove(row);

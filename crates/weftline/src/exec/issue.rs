@@ -161,7 +161,7 @@ impl<'a> Visit<'a, '_> {
             let lone = visit.role == Role::Submitter && visit.seat.out.batchable;
             let start = lone.then(Instant::now);
             visit.seat.out.unbox();
-            let sent = visit.enqueue();
+            let sent = visit.enqueue().inspect_err(|_| visit.wait_for_unmarked());
             visit.seat.out.commands.clear();
             visit.seat.out.extra = None;
             visit.judge_spent();
@@ -252,13 +252,20 @@ impl<'a> Visit<'a, '_> {
         }
 
         let marker = marker.map_or_else(|| bare_marker(lane).or_else(|_| bare_marker(lane)), Ok)?;
-        lane.flush().inspect_err(|_| {
-            // The commands may run all the same, and must end before their memory is handed on.
-            drop(driver.wait(marker));
-            // SAFETY: the marker was given to nobody.
-            unsafe { driver.release(marker) }
-        })?;
+        // SAFETY: the marker was given to nobody.
+        lane.flush().inspect_err(|_| unsafe { wait_and_release(&**driver, marker) })?;
         Ok((marker, commands))
+    }
+
+    /// Part of a parcel that could not be sent may run all the same, and must end before its memory is handed on.
+    #[cold]
+    fn wait_for_unmarked(&mut self) {
+        let (driver, lane) = (self.driver(), &mut *self.seat.lanes[self.seat.out.lane]);
+        if let Ok(marker) = bare_marker(lane) {
+            drop(lane.flush());
+            // SAFETY: the marker was given to nobody.
+            unsafe { wait_and_release(driver, marker) };
+        }
     }
 
     /// Asks the driver how far each lane has got. Lanes run in order, so a few markers of each tell nearly all.
@@ -348,6 +355,14 @@ impl<'a> Visit<'a, '_> {
 fn bare_marker(lane: &mut dyn Lane) -> Result<Marker> {
     // SAFETY: the command has no regions.
     unsafe { crate::backend::enqueue_in_order(lane, &[Command::default()], Mark::Done) }
+}
+
+/// # Safety
+/// The marker is not used again.
+unsafe fn wait_and_release(driver: &dyn Driver, marker: Marker) {
+    drop(driver.wait(marker));
+    // SAFETY: the caller's promise.
+    unsafe { driver.release(marker) }
 }
 
 impl Seat {

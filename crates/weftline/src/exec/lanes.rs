@@ -26,7 +26,7 @@ const SMALL_COMMAND: usize = 1 << 20;
 /// The most commands that share a marker without being a batch.
 const MAX_UPLOADS: usize = 4;
 /// One batch in so many is timed, in case a long kernel has got in.
-const BATCH_SAMPLE_GAP: u64 = 7;
+const BATCH_SAMPLE_GAP: u64 = 15;
 
 /// One launch of each kernel in a parcel.
 pub(super) type Sampled = SmallVec<[Shape; 6]>;

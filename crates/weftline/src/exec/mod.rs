@@ -8,6 +8,7 @@
 //! No wake-up can be lost, because every section under the lock ends in `unlock`, which compares the work there is with
 //! the threads that are awake, and a thread goes to sleep only after saying so under the lock.
 
+mod cpu_clock;
 mod exit;
 mod external;
 mod host_memory;
@@ -23,12 +24,14 @@ mod pace;
 mod prefetch;
 mod pump;
 mod replay;
+mod run;
 mod scope;
 mod state;
 mod submit;
 mod sync;
 mod task_context;
 mod wait;
+mod watchdog;
 mod workers;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -37,7 +40,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::external::{Completion, external_function};
+pub(crate) use self::external::{Completion, Start};
 use self::issue::Role;
 use self::lanes::DeviceState;
 use self::memory::Pool;

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use shuttle::rand::{Rng, thread_rng};
@@ -31,6 +32,8 @@ struct ToyQueue {
     done: usize,
     released: Vec<usize>,
     breaks_at: Option<usize>,
+    /// The next command is taken, and yet reported as the loss of the device.
+    stumbles: bool,
 }
 
 struct ToyLane(Arc<Mutex<ToyQueue>>);
@@ -117,6 +120,9 @@ impl Lane for ToyLane {
     unsafe fn enqueue(&mut self, command: &Command, mark: Option<Mark>) -> Result<Option<Marker>> {
         let mut queue = self.0.lock().unwrap();
         queue.commands.push(command.clone());
+        if std::mem::take(&mut queue.stumbles) {
+            return Err(Error::new(ErrorKind::DeviceLost, "it stumbled"));
+        }
         Ok(mark.map(|_| Marker(queue.commands.len())))
     }
 
@@ -220,6 +226,78 @@ fn blocked_tasks_never_starve_the_one_that_frees_them() {
         (0..3).for_each(|_| drop(submit(&exec, &scope, Site::Host, &meet, &[])));
         exec.wait_for_all(None).unwrap();
         assert_eq!(exec.stats().launches, 3);
+    });
+}
+
+/// A function that the host threads have seen to be short. `body` gets the number of each later call, from 0.
+fn short_function(exec: &Executor, body: impl Fn(usize) -> Result<()> + Send + Sync + 'static) -> Arc<Function> {
+    let calls = AtomicUsize::new(0);
+    let counted = move |_: &Launch, _: &[Region]| calls.fetch_add(1, Relaxed).checked_sub(1).map_or(Ok(()), &body);
+    let function = Arc::new(host::function(Arc::new(counted)));
+    exec.wait(&submit(exec, &Scope::new(), Site::Host, &function, &[]));
+    function
+}
+
+/// A host task that lasts until the sender is dropped, so that a backlog forms behind it.
+fn gate(exec: &Executor, scope: &Scope) -> (Ticket, mpsc::Sender<()>) {
+    let (open, opened) = mpsc::channel();
+    let opened = Mutex::new(opened);
+    (submit(exec, scope, Site::Host, &function(move || _ = opened.lock().unwrap().recv()), &[]), open)
+}
+
+#[test]
+fn a_launch_that_blocks_holds_none_of_its_run() {
+    check(|| {
+        let (exec, scope) = (executor(&[], 2, 100), Scope::new());
+        let meeting = Arc::new(shuttle::sync::Barrier::new(3));
+        let meet_but_first = short_function(&exec, {
+            let meeting = meeting.clone();
+            move |call| Ok(drop((call > 0).then(|| meeting.wait())))
+        });
+        let (gate, open) = gate(&exec, &scope);
+        let first = submit(&exec, &scope, Site::Host, &meet_but_first, &[&gate]);
+        (0..2).for_each(|_| drop(submit(&exec, &scope, Site::Host, &meet_but_first, &[&first])));
+        drop(open);
+        exec.wait(&first);
+        meeting.wait();
+        exec.wait_for_all(None).unwrap();
+    });
+}
+
+#[test]
+fn a_failure_in_a_run_skips_what_follows_it() {
+    check(|| {
+        let (exec, scope) = (executor(&[], 2, 100), Scope::new());
+        let fail_second = short_function(&exec, |call| match call {
+            0 => Ok(()),
+            1 => Err(Error::new(ErrorKind::TaskFailed, "second")),
+            _ => unreachable!("its input is poisoned"),
+        });
+        let (gate, open) = gate(&exec, &scope);
+        let mut chain = vec![gate];
+        (0..4).for_each(|step| chain.push(submit(&exec, &scope, Site::Host, &fail_second, &[&chain[step]])));
+        drop(open);
+        assert_eq!(exec.wait_for_all(None).unwrap_err().kind(), ErrorKind::TaskFailed);
+        assert_eq!(
+            chain.iter().map(|link| link.result().is_ok()).collect::<Vec<_>>(),
+            [true, true, false, false, false]
+        );
+    });
+}
+
+#[test]
+fn a_command_that_was_sent_ends_before_the_loss_of_its_device_is_reported() {
+    check(|| {
+        let toy = Toy::new(None);
+        let (exec, scope, ran) =
+            (executor(std::slice::from_ref(&toy), 2, 100), Scope::new(), Arc::new(AtomicUsize::new(0)));
+        toy.queue.lock().unwrap().stumbles = true;
+        let count = function({
+            let ran = ran.clone();
+            move || _ = ran.fetch_add(1, Relaxed)
+        });
+        submit(&exec, &scope, Site::Device(1), &count, &[]);
+        assert_eq!((exec.wait_for_all(None).unwrap_err().kind(), ran.load(Relaxed)), (ErrorKind::DeviceLost, 1));
     });
 }
 

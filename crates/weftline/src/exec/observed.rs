@@ -58,6 +58,7 @@ impl Observer {
 fn kind_of(op: &Op) -> Kind {
     match (&op.job.command.work, op.site) {
         (_, Site::Nowhere) => Kind::Join,
+        _ if op.start.is_some() => Kind::HostTask,
         (Work::Launch(_), Site::Host) if op.tally == Tally::Nothing => Kind::HostTask,
         (Work::Launch(_), _) => Kind::Kernel,
         (Work::Native(_), _) => Kind::Native,

@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use super::external::Start;
 use super::memory::Backing;
 use super::outcome::{Failure, Outcome};
 use super::pace::Shape;
@@ -111,6 +112,9 @@ pub(super) struct Link {
     pub until: Until,
 }
 
+/// A host thread's number, counted from 1 so that its absence takes no room.
+pub(super) type WorkerId = std::num::NonZeroU32;
+
 /// How long a link holds its operation back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Until {
@@ -127,6 +131,8 @@ pub(super) enum Until {
 pub(super) struct Op {
     id: OpId,
     generation: u32,
+    /// The host thread whose run it is in, which may be before it is ready.
+    pub taken_by: Option<WorkerId>,
     pub sequence: u64,
     pub site: Site,
     pub stage: Stage,
@@ -152,23 +158,31 @@ pub(super) struct Op {
     pub outcome: Arc<Outcome>,
     pub wakers: Vec<Waker>,
     pub job: Job,
+    /// Of an external operation, until it is ready.
+    pub start: Option<Start>,
 }
 
-const RECENT: usize = 1024;
+const LEAST_RECENT: usize = 1024;
 /// How many operations ahead a thread that works through them prefetches.
-const LOOKAHEAD: usize = 3;
+const LOOKAHEAD: u64 = 3;
 
 /// An id is a slot's index under its generation, which starts at 1.
-#[derive(Default)]
 pub(super) struct Ops {
     slots: Vec<Op>,
     free: Vec<u32>,
-    /// The slots of the latest operations, by their sequence numbers modulo `RECENT`.
+    /// The slots of the latest operations, by their sequence numbers modulo its length, a power of two.
     recent: Vec<u32>,
     pub unfinished: usize,
 }
 
 impl Ops {
+    /// Moving the slots would hold the executor's lock for milliseconds, so there is room from the start for as many as
+    /// back-pressure usually allows. It takes no memory until it is used.
+    pub fn new(most_tasks: usize) -> Self {
+        let slots = Vec::with_capacity(most_tasks.min(1 << 16) / 8 * 9);
+        Self { slots, free: Vec::new(), recent: Vec::new(), unfinished: 0 }
+    }
+
     #[inline]
     pub fn get(&self, id: OpId) -> Option<&Op> {
         if id == OpId::NONE { None } else { self.slots.get(id.0 as u32 as usize).filter(|op| op.id == id) }
@@ -186,8 +200,11 @@ impl Ops {
             self.slots.push(Op::default());
             self.slots.len() as u32 - 1
         });
-        self.recent.resize(RECENT, 0);
-        self.recent[sequence as usize % RECENT] = slot;
+        if self.recent.len() < self.slots.len() {
+            self.recent.resize(self.slots.len().next_power_of_two().max(LEAST_RECENT), 0);
+        }
+        let position = self.position_in_recent(sequence);
+        self.recent[position] = slot;
         // What the next operation points to can be asked for only once its slot has come, so that is one further ahead.
         if let [.., later, next] = self.free[..] {
             prefetch(&self.slots[later as usize]);
@@ -195,7 +212,7 @@ impl Ops {
             prefetch(&*self.slots[next as usize].outcome);
         }
         let op = &mut self.slots[slot as usize];
-        op.shape = None;
+        (op.shape, op.taken_by) = (None, None);
         op.generation += 1;
         op.id = OpId(u64::from(op.generation) << 32 | u64::from(slot));
         (op.sequence, op.site, op.stage, op.user_code) = (sequence, site, Stage::Unsent, 0);
@@ -211,13 +228,33 @@ impl Ops {
 
     /// Prefetches what a thread will want that takes operations in about the order of their submission, and is at `id`.
     #[inline]
-    pub fn look_ahead(&self, id: OpId, with_commands: bool) {
-        let ahead = |steps: usize| &self.slots[self.recent[(self[id].sequence as usize + steps) % RECENT] as usize];
-        prefetch(ahead(LOOKAHEAD));
-        if with_commands {
-            prefetch(&*ahead(1).job.command);
-            prefetch(&*ahead(1).outcome);
+    pub fn look_ahead(&self, id: OpId, with_outcomes: bool) {
+        prefetch(self.ahead_of(id, LOOKAHEAD));
+        if with_outcomes {
+            prefetch(&*self.ahead_of(id, 1).outcome);
         }
+    }
+
+    /// Prefetches what finishing `id` will want, for an operation that lasts long enough for it to come.
+    pub fn look_ahead_to_followers(&self, id: OpId) {
+        prefetch(&*self[id].outcome);
+        for follower in self[id].links.iter().take(LOOKAHEAD as usize).map(|link| &self[link.op]) {
+            prefetch(&*follower.job.command);
+            follower.start.as_deref().inspect(|start| prefetch(*start));
+        }
+        prefetch(self.ahead_of(id, LOOKAHEAD));
+        prefetch(self.ahead_of(id, LOOKAHEAD + 1));
+    }
+
+    /// Probably the operation that was submitted `steps` after `id`.
+    #[inline]
+    fn ahead_of(&self, id: OpId, steps: u64) -> &Op {
+        &self.slots[self.recent[self.position_in_recent(self[id].sequence + steps)] as usize]
+    }
+
+    #[inline]
+    fn position_in_recent(&self, sequence: u64) -> usize {
+        sequence as usize & (self.recent.len() - 1)
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 
 use crate::backend::{Argument, Command, Function, Work};
+use crate::sweep::Sweep;
 
 /// A short kernel is timed this rarely, in case its data has made it long.
 const SHORT_SAMPLE_GAP: u8 = 128;
@@ -61,10 +62,7 @@ impl Paces {
     #[cold]
     fn introduce(&mut self, shape: Shape, command: &Command) {
         let Work::Launch(launch) = &command.work else { return };
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, pace| pace.function.strong_count() > 0);
-            self.0.reserve(self.0.len());
-        }
+        self.0.sweep_if_full(|paces| paces.retain(|_, pace| pace.function.strong_count() > 0));
         self.0.insert(shape.function, Pace { function: Arc::downgrade(&launch.function), ..Pace::default() });
     }
 

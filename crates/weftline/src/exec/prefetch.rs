@@ -7,9 +7,9 @@ const LINE: usize = 64;
 
 /// Starts to bring `value` into this core's cache, to be written.
 #[inline]
-pub(super) fn prefetch<T>(value: &T) {
+pub(super) fn prefetch<T: ?Sized>(value: &T) {
     #[cfg(target_arch = "x86_64")]
-    for offset in (0..size_of::<T>()).step_by(LINE) {
+    for offset in (0..size_of_val(value)).step_by(LINE) {
         let line = std::ptr::from_ref(value).cast::<u8>().wrapping_add(offset);
         // SAFETY: a prefetch changes nothing and cannot fault, and every x86-64 processor has this one or ignores it.
         // The intrinsic would ask for the line only to read it, unless the program is built for a named processor.

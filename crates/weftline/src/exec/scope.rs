@@ -4,8 +4,11 @@
 //! operation then starts another. A wait or a barrier closes the epoch, so that later work goes to a new one, which
 //! follows it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
 
 use super::op::Site;
 use super::state::State;
@@ -18,7 +21,7 @@ pub(super) struct Epochs {
 }
 
 /// One queue's epochs and barrier. The fields are used only under the executor's lock; they are atomics so that the
-/// queue can own them and needs no clean-up.
+/// queue can own them.
 #[derive(Debug)]
 pub(crate) struct Scope {
     pub(super) id: u64,
@@ -27,10 +30,25 @@ pub(crate) struct Scope {
     barrier: AtomicU64,
 }
 
+/// The ids of the scopes that have not been dropped. No scope has the id 0.
+static LIVE: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+
+pub(super) fn is_live(id: u64) -> bool {
+    LIVE.lock().contains(&id)
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        LIVE.lock().remove(&self.id);
+    }
+}
+
 impl Scope {
     pub fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self { id: NEXT.fetch_add(1, Relaxed), open: 0.into(), closed: 0.into(), barrier: 0.into() }
+        let id = NEXT.fetch_add(1, Relaxed);
+        LIVE.lock().insert(id);
+        Self { id, open: 0.into(), closed: 0.into(), barrier: 0.into() }
     }
 
     fn epochs(&self) -> Epochs {

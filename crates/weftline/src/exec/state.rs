@@ -10,17 +10,18 @@ use std::task::Waker;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::external::{self, is_external};
+use super::external::{Ready, Start};
 use super::lanes::DeviceState;
 use super::memory::Backing;
 use super::observed::Observer;
 use super::op::{Chore, Label, Link, Ops, Site, Stage, Tally, Until};
 use super::outcome::{Failure, Ticket};
-use super::scope::Epochs;
+use super::scope::{self, Epochs};
 use super::sync::thread::Thread;
 use super::workers::Workers;
 use crate::error::Error;
 use crate::ids::{Edge, MemoryId, OpId, Status};
+use crate::sweep::Sweep;
 
 /// So many failures that no wait has returned are kept, to be logged, before any is dropped.
 const MIN_UNREPORTED: usize = 256;
@@ -54,7 +55,7 @@ pub(super) struct Effects {
     pub wakers: Vec<Waker>,
     pub garbage: Vec<Box<dyn Send>>,
     pub new_workers: Vec<usize>,
-    pub externals: Vec<external::Ready>,
+    pub externals: Vec<(Start, Ready)>,
 }
 
 impl Effects {
@@ -109,7 +110,7 @@ pub(super) struct State {
 impl State {
     pub fn new(devices: Vec<DeviceState>, workers: Workers, limits: Pressure, observer: Observer) -> Self {
         Self {
-            ops: Ops::default(),
+            ops: Ops::new(limits.tasks),
             sequence: 0,
             devices,
             workers,
@@ -217,8 +218,12 @@ impl State {
             self.urgency -= usize::from(std::mem::take(&mut op.held));
             match op.site {
                 Site::Nowhere => self.finishing.push(id),
-                Site::Host if op.shape.is_none() && is_external(&op.job) => self.hand_over(id),
-                Site::Host => self.workers.ready.push_back(id),
+
+                Site::Host if op.taken_by.is_some() => {}
+                Site::Host => match op.start.take() {
+                    Some(start) => self.hand_over(id, start),
+                    None => self.workers.ready.push_back(id),
+                },
                 Site::Device(device) => self.devices[usize::from(device)].ready.push_back(id),
             }
         }
@@ -251,11 +256,14 @@ impl State {
         };
         let failure = Arc::new(Failure { sequence: op.sequence, error, told: false.into() });
         let new = Unreported { queue: op.queue, failure: failure.clone() };
-        // A wait that starts later covers all of these, and returns only the earliest of each queue.
-        if self.unreported.len() == self.unreported.capacity() && self.waits_for_all == 0 {
-            self.unreported.sort_unstable_by_key(|entry| (entry.queue, entry.failure.sequence));
-            self.unreported.dedup_by_key(|entry| entry.queue);
-            self.unreported.reserve(self.unreported.len().max(MIN_UNREPORTED));
+        // A wait that starts later covers all of these, and returns only the earliest of each queue. Those of dropped
+        // queues can be returned only by a wait for the runtime.
+        if self.unreported.len() >= MIN_UNREPORTED && self.waits_for_all == 0 {
+            self.unreported.sweep_if_full(|entries| {
+                entries.iter_mut().filter(|entry| !scope::is_live(entry.queue)).for_each(|entry| entry.queue = 0);
+                entries.sort_unstable_by_key(|entry| (entry.queue, entry.failure.sequence));
+                entries.dedup_by_key(|entry| entry.queue);
+            });
         }
         self.unreported.push(new);
         self.poison(id, failure);
@@ -348,10 +356,7 @@ impl State {
 
     pub fn note_user_code(&mut self, op: OpId) {
         // One task that lasts would otherwise keep all those behind it in the list.
-        if self.user_code.len() == self.user_code.capacity() {
-            self.user_code.retain(|op| self.ops.is_pending(*op));
-            self.user_code.reserve(self.user_code.len());
-        }
+        self.user_code.sweep_if_full(|ops| ops.retain(|op| self.ops.is_pending(*op)));
         self.user_code.push_back(op);
     }
 

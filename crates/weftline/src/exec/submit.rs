@@ -7,7 +7,7 @@ use super::op::{Chore, Job, Label, Site, Tally};
 use super::pace::Shape;
 use super::state::State;
 use super::sync::MutexGuard;
-use super::{Backing, Executor, Followup, Replay, Scope, Shared, Storage, Ticket};
+use super::{Backing, Executor, Followup, Replay, Scope, Shared, Start, Storage, Ticket};
 use crate::backend::{HostMemory, Region, Route, Work};
 use crate::error::Error;
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
@@ -17,6 +17,8 @@ pub(crate) struct Submission {
     pub site: Site,
     pub work: Work,
     pub replay: Option<Replay>,
+    /// Makes it an external operation, on the host and with no work.
+    pub start: Option<Start>,
     pub tally: Tally,
     pub label: Label,
     /// It is the user's own command, which waits for its queue's barrier and counts towards back-pressure. The
@@ -27,7 +29,15 @@ pub(crate) struct Submission {
 impl Submission {
     /// An operation that only waits.
     pub fn join(label: Label, is_task: bool) -> Self {
-        Self { site: Site::Nowhere, work: Work::Nothing, replay: None, tally: Tally::Nothing, label, is_task }
+        Self {
+            site: Site::Nowhere,
+            work: Work::Nothing,
+            replay: None,
+            start: None,
+            tally: Tally::Nothing,
+            label,
+            is_task,
+        }
     }
 }
 
@@ -107,7 +117,7 @@ impl<'a> Session<'a> {
         places: impl Iterator<Item = (Place, bool)>,
         after: impl Iterator<Item = Edge>,
     ) -> OpId {
-        let Submission { site, work, replay, tally, label, is_task } = submission;
+        let Submission { site, work, replay, start, tally, label, is_task } = submission;
         let pins_host = match (&work, site) {
             (Work::Copy(Route::Up | Route::Down), Site::Device(device)) => {
                 self.shared.port(device.into()).driver.description().host_memory == HostMemory::Pinnable
@@ -117,8 +127,8 @@ impl<'a> Session<'a> {
         let state = &mut *self.state;
         let id = state.create(site, Some(label));
         let op = &mut state.ops[id];
-        (op.tally, op.is_task, op.job.command.work) = (tally, is_task, work);
-        if site == Site::Host && matches!(op.job.command.work, Work::Launch(_)) {
+        (op.tally, op.is_task, op.job.command.work, op.start) = (tally, is_task, work, start);
+        if site == Site::Host && (op.start.is_some() || matches!(op.job.command.work, Work::Launch(_))) {
             op.user_code = op.sequence;
             state.note_user_code(id);
         }

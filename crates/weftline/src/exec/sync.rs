@@ -14,7 +14,7 @@ use shuttle as model;
 pub(super) use self::model::sync::atomic::AtomicBool;
 pub(super) use self::model::sync::{Mutex, MutexGuard};
 pub(super) use self::model::{thread, thread_local};
-use crate::contention::{History, take_turn};
+use crate::contention::{History, Policy, retry};
 
 /// Whether spinning can help. Under the model checker it would only multiply the schedules.
 const SPINS: bool = cfg!(not(weftline_shuttle));
@@ -28,15 +28,26 @@ pub(super) const fn linger(micros: u64) -> Duration {
 /// The longest that a thread stays away from a contended lock. The lock's other user has work that depends on this
 /// thread's, so turns are short.
 const LONGEST_PAUSE: Duration = Duration::from_micros(8);
+const POLICY: Policy = Policy { busy_interval: Duration::from_micros(3), growth: 2, longest_pause: LONGEST_PAUSE };
 
-std::thread_local!(static HISTORY: History = const { History::new() });
+std::thread_local!(static HISTORY: History = const { History::new(&POLICY) });
 
 /// Takes a lock that is held for a few microseconds at most, which is less than going to sleep costs.
 #[inline]
 pub(super) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    if !SPINS {
+        return lock(mutex);
+    }
+    let attempt = || mutex.try_lock().ok();
+    let contend = |pause| retry(pause, LONGEST_PAUSE, attempt).unwrap_or_else(|| lock(mutex));
+    HISTORY.with(|history| history.acquire(attempt, contend))
+}
+
+/// Takes a lock that is hardly ever contended.
+#[inline]
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     // No user code runs under these locks, so poison would mean a bug that has been reported already.
-    let queue = || mutex.lock().unwrap_or_else(PoisonError::into_inner);
-    if SPINS { take_turn(&HISTORY, LONGEST_PAUSE, || mutex.try_lock().ok(), queue) } else { queue() }
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Makes the calling thread's next contended lock a quick one, since a result is being waited for.

@@ -1,35 +1,32 @@
 //! The threads that run host work.
 //!
 //! Short launches stay on one thread, since sharing them out costs more than it gains. Other work gets up to a thread a
-//! core at once. Beyond that, a watchdog adds a thread whenever ready work has stopped moving, so that blocked tasks can
-//! never starve the task that would unblock them.
+//! core at once. Beyond that, only the watchdog adds threads.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
+
+use super::cpu_clock::CpuClock;
 use super::issue::Role;
 use super::op::{Chore, Job};
-use super::pace::{Paces, Shape};
+use super::pace::Paces;
+use super::run::{Run, Taken};
 use super::state::{Effects, State};
 use super::sync::{self, thread};
 use super::{Shared, run_user_code};
 use crate::backend::host;
 use crate::error::Result;
 use crate::ids::OpId;
-use crate::trace::HostRow;
 
-/// A launch that takes no longer than this is not worth waking a thread for.
-const SHORT: Duration = Duration::from_micros(5);
 /// How long a thread looks for more work before it sleeps.
 const SPIN: Duration = Duration::from_micros(60);
 /// After this many short launches in a row, a thread that runs out of work lets a backlog form for `GATHER`, unless a
 /// thread starts to wait. Taking each launch as it comes would have it fight the submitting thread for the lock.
 const BURST: u32 = 4;
 const GATHER: Duration = Duration::from_micros(50);
-const WATCH_TICK: Duration = Duration::from_millis(1);
-/// Ticks that the watchdog lingers for, and that it allows tasks which are computing, not blocked.
-const PATIENCE: u32 = 1 + (sync::linger(50_000).as_micros() / WATCH_TICK.as_micros()) as u32;
 /// A thread beyond the number of cores ends after being idle for this long.
 const SPARE_LINGER: Duration = Duration::from_secs(2);
 
@@ -42,25 +39,31 @@ enum Worker {
 pub(super) struct Workers {
     pub ready: VecDeque<OpId>,
     slots: Vec<Worker>,
+    /// One for each of `slots`.
+    pub runs: Vec<Arc<Run>>,
+    /// The processor time of each of `slots` that has ever had a thread.
+    pub clocks: FxHashMap<usize, CpuClock>,
     cores: usize,
     /// Threads that will look at `ready` before they sleep.
-    searching: usize,
-    running: usize,
-    /// Those of the running operations that are not known to be short.
+    pub searching: usize,
+    pub running: usize,
+    /// Those of the running threads whose operations are not known to be short.
     running_long: usize,
-    /// Operations ever started, by which the watchdog sees progress.
-    starts: u64,
-    paces: Paces,
+    /// Runs ever started, by which the watchdog sees progress.
+    pub starts: u64,
+    pub paces: Paces,
     watchdog: Option<thread::Thread>,
-    watchdog_awake: bool,
+    pub watchdog_awake: bool,
 }
 
 impl Workers {
     pub fn new(cores: usize) -> Self {
-        let (ready, slots, paces) = Default::default();
+        let (ready, slots, runs, clocks, paces) = Default::default();
         Self {
             ready,
             slots,
+            runs,
+            clocks,
             cores,
             searching: 0,
             running: 0,
@@ -77,8 +80,9 @@ impl Workers {
     }
 
     /// Wakes or starts the lowest-numbered thread that is not at work, since those have the largest rayon pools.
-    fn add_searcher(&mut self, effects: &mut Effects) {
+    pub fn add_searcher(&mut self, effects: &mut Effects) {
         let index = self.slots.iter().position(|slot| !matches!(slot, Worker::Active)).unwrap_or_else(|| {
+            self.runs.push(Arc::new(Run::new(self.slots.len())));
             self.slots.push(Worker::Absent);
             self.slots.len() - 1
         });
@@ -105,14 +109,6 @@ impl Workers {
     }
 }
 
-/// An operation that a thread has taken.
-struct Taken {
-    op: OpId,
-    skipped: bool,
-    short: bool,
-    sample: Option<Shape>,
-}
-
 impl State {
     /// Makes sure that ready host work gets a thread, and says whether there is any.
     #[inline]
@@ -131,25 +127,18 @@ impl State {
         true
     }
 
-    fn is_short_on_host(&mut self, op: OpId) -> bool {
-        let op = &self.ops[op];
-        op.shape.is_some_and(|shape| self.workers.paces.is_short(shape, &op.job.command))
-    }
-
-    /// Swaps the next operation's job for the thread's spent one.
-    fn take_host_work(&mut self, job: &mut Job) -> Option<Taken> {
-        let op = self.workers.ready.pop_front()?;
-        self.ops.look_ahead(op, true);
-        let short = self.is_short_on_host(op);
-        let (workers, taken) = (&mut self.workers, &mut self.ops[op]);
+    /// Fills a searching thread's run, unless nothing is ready.
+    fn take_host_work(&mut self, run: &Run) -> Option<Taken> {
+        let taken = self.take_run(run)?;
+        let workers = &mut self.workers;
         workers.searching -= 1;
         workers.running += 1;
-        workers.running_long += usize::from(!short);
+        workers.running_long += usize::from(!taken.short);
         workers.starts += 1;
-        std::mem::swap(job, &mut taken.job);
-        let skipped = taken.failure.is_some();
-        let sample = taken.shape.filter(|shape| !skipped && workers.paces.wants_sample(*shape, short));
-        Some(Taken { op, skipped, short, sample })
+        if taken.steps > 1 {
+            workers.rouse_watchdog(&mut self.effects);
+        }
+        Some(taken)
     }
 }
 
@@ -189,29 +178,22 @@ impl Shared {
     }
 
     fn work(self: &Arc<Self>, index: usize) {
-        let mut job = Job::default();
         let (mut state, mut may_spin, mut streak) = (self.lock(), true, 0u32);
+        let run = state.workers.runs[index].clone();
+        state.workers.clocks.insert(index, CpuClock::of_this_thread());
         loop {
-            if let Some(Taken { op, skipped, short, sample }) = state.take_host_work(&mut job) {
-                // With its task still to run, this thread must not get caught up in a driver.
+            if let Some(Taken { steps, short }) = state.take_host_work(&run) {
+                // With its tasks still to run, this thread must not get caught up in a driver.
                 self.unlock(state, Role::Bystander).run();
-                let start = (sample.is_some() || self.observer.is_on()).then(Instant::now);
-                let result = self.run_job(&mut job, skipped);
-                let times = start.map(|start| start..Instant::now());
-                let sample = sample.zip(times.as_ref().map(|times| times.end - times.start <= SHORT));
+                run.perform(self.observer.is_on(), |step| self.run_job(&mut step.job, step.skipped));
 
                 state = self.lock();
-                if let Some(times) = times.filter(|_| self.observer.is_on()) {
-                    state.observe_host_run(op, HostRow::Worker(index as u32), times);
-                }
                 let workers = &mut state.workers;
                 workers.searching += 1;
                 workers.running -= 1;
                 workers.running_long -= usize::from(!short);
-                sample.into_iter().for_each(|(shape, short)| workers.paces.record(shape, Some(short)));
-                result.unwrap_or_else(|error| state.fail(op, error));
-                state.finish(op);
-                (may_spin, streak) = (true, if short { streak.saturating_add(1) } else { 0 });
+                state.settle_run(&run);
+                (may_spin, streak) = (true, if short { streak.saturating_add(steps as u32) } else { 0 });
                 if state.workers.ready.is_empty() {
                     // Not a searcher meanwhile, as a driver may stall.
                     let drives = state.devices.iter().any(|device| !device.ready.is_empty());
@@ -294,43 +276,4 @@ impl Shared {
         }
         Ok(())
     }
-
-    /// The watchdog's thread.
-    pub(super) fn watch_workers(self: &Arc<Self>) {
-        let (mut starts, mut stuck, mut calm, mut cpu_time) = (0, 0, PATIENCE, process_cpu_time());
-        loop {
-            let used = process_cpu_time().saturating_sub(std::mem::replace(&mut cpu_time, process_cpu_time()));
-            let mut state = self.lock();
-            if state.is_over() {
-                return;
-            }
-            let workers = &mut state.workers;
-            let is_starved = !workers.ready.is_empty() && workers.searching == 0;
-            stuck = if is_starved && workers.starts == starts { stuck + 1 } else { 0 };
-            (starts, calm) = (workers.starts, if workers.ready.is_empty() { calm + 1 } else { 0 });
-            // More threads help at once only if the present ones leave cores unused.
-            let is_saturated = workers.running >= self.cores && used >= WATCH_TICK * self.cores as u32 / 2;
-            let sleeps = calm > PATIENCE;
-            workers.watchdog_awake = !sleeps;
-            if stuck >= if is_saturated { PATIENCE } else { 1 } {
-                let State { workers, effects, .. } = &mut *state;
-                workers.add_searcher(effects);
-                self.unlock(state, Role::Bystander).run();
-                stuck = 0;
-            } else {
-                drop(state);
-            }
-            if sleeps {
-                thread::park()
-            } else {
-                sync::nap(WATCH_TICK)
-            }
-            calm = if sleeps { 0 } else { calm };
-        }
-    }
-}
-
-fn process_cpu_time() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
-    Duration::try_from(time).unwrap_or_default()
 }

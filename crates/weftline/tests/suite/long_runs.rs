@@ -70,6 +70,22 @@ fn memory_is_flat_over_readers_snapshots_queues_graphs_and_healed_failures() {
 }
 
 #[test]
+fn memory_is_flat_over_queues_that_are_dropped_with_a_failure_unreported() {
+    alone(|| {
+        let (rt, q) = setup();
+        let fail = |q: &Queue, why: &'static str| {
+            fails(q.host_task((), move |()| Err(why))?.wait(), ErrorKind::TaskFailed, &[why]);
+            Ok(())
+        };
+        fail(&rt.default_device().new_queue(), "first").and(fail(&q, "kept"))?;
+        stays_flat(256 * KIB, || (0..1000).try_for_each(|_| fail(&rt.default_device().new_queue(), "later")))?;
+        fails(q.wait(), ErrorKind::TaskFailed, &["kept"]);
+        fails(rt.wait(), ErrorKind::TaskFailed, &["first"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_buffer_split_into_100_000_ranges_is_right_and_merges_again() {
     const RANGES: usize = 100_000;
     alone(|| {

@@ -11,6 +11,7 @@ mod failures;
 mod futures;
 mod graphs;
 mod guards;
+mod host_runs;
 mod kernels;
 mod lifetimes;
 mod long_runs;

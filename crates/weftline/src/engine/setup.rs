@@ -1,0 +1,125 @@
+//! From a runtime's settings to its devices, memories, planner and executor.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::turns::TurnLock;
+use super::{Engine, FAILURE_SWEEP, Planning};
+use crate::backend::cache::DiskCache;
+use crate::backend::{Backend, Description, Driver, HostMemory};
+use crate::error::Result;
+use crate::exec::{self, Executor, Observer, Pressure};
+use crate::ids::MemoryId;
+use crate::plan::{MemoryLimits, Planner};
+use crate::trace::Tracer;
+
+pub(crate) struct Settings {
+    pub drivers: Vec<Arc<dyn Driver>>,
+    /// The default device, counting the host as 0.
+    pub default_device: usize,
+    pub device_memory_limit: Option<u64>,
+    pub zero_copy: bool,
+    pub batching: bool,
+    pub pressure: Pressure,
+    pub cache: DiskCache,
+    pub check: bool,
+    pub trace: Option<PathBuf>,
+    pub profile: bool,
+}
+
+pub(crate) struct DeviceInfo {
+    pub selector: String,
+    pub description: Description,
+    /// `None` for the host.
+    pub driver: Option<Arc<dyn Driver>>,
+    /// Where its kernels work.
+    pub memory: MemoryId,
+    /// The largest buffer that it can work on.
+    pub max_buffer: usize,
+}
+
+impl Engine {
+    pub fn new(settings: Settings) -> Result<Self> {
+        let (cores, host_bytes) = (std::thread::available_parallelism().map_or(1, usize::from), host_bytes());
+        let host_memory = host_allocator(&settings);
+        let shared_family =
+            host_memory.as_ref().map(|driver| driver.description()).filter(|d| d.host_memory == HostMemory::Shared);
+
+        let mut devices = vec![host_device(cores, host_bytes)];
+        let mut limits = vec![MemoryLimits { limit: usize::MAX, max_block: host_bytes, family: None }];
+        for (index, driver) in (1..).zip(&settings.drivers) {
+            let description = driver.description().clone();
+            let is_host_allocator = host_memory.as_ref().is_some_and(|allocator| Arc::ptr_eq(allocator, driver));
+            let shared = shared_family.filter(|shared| {
+                let related = is_host_allocator || shared.family.is_some() && shared.family == description.family;
+                related && description.host_memory == HostMemory::Shared
+            });
+            let limit = settings.device_memory_limit.unwrap_or(u64::MAX).min(description.memory_bytes) as usize;
+            limits.push(MemoryLimits {
+                limit,
+                max_block: description.max_allocation as usize,
+                family: description.family,
+            });
+            let number = devices.iter().filter(|other| other.description.backend == description.backend).count();
+            devices.push(DeviceInfo {
+                selector: format!("{}:{number}", description.backend),
+                driver: Some(driver.clone()),
+                memory: if shared.is_some() { MemoryId::HOST } else { MemoryId(index) },
+                max_buffer: shared
+                    .map_or(usize::MAX, |shared| exec::largest_host_block(shared.max_allocation as usize)),
+                description,
+            });
+        }
+
+        let names = || devices.iter().map(|info| (info.selector.clone(), info.description.name.clone())).collect();
+        let tracer = settings.trace.map(|path| Tracer::start(&path, names()).map(Arc::new)).transpose()?;
+        let exec = Executor::new(exec::Config {
+            devices: settings.drivers.iter().cloned().zip(limits[1..].iter().map(|memory| memory.limit)).collect(),
+            host_memory,
+            host_bytes,
+            cores,
+            batching: settings.batching,
+            pressure: settings.pressure,
+            observer: Observer { tracer, profiles: settings.profile },
+        })?;
+        let planning =
+            TurnLock::new(Planning { planner: Planner::new(limits), known_failures: 0, until_sweep: FAILURE_SWEEP });
+        Ok(Self { planning, exec, devices, cache: settings.cache, check: settings.check })
+    }
+}
+
+/// Host memory can come from one driver only. The default device has the first claim, since it is the likeliest to be
+/// used; CUDA needs none, as it can pin any memory.
+fn host_allocator(settings: &Settings) -> Option<Arc<dyn Driver>> {
+    let is = |driver: &Arc<dyn Driver>, kind| driver.description().host_memory == kind;
+    let shares = |driver: &&Arc<dyn Driver>| settings.zero_copy && is(driver, HostMemory::Shared);
+    let default = settings.default_device.checked_sub(1).map(|index| &settings.drivers[index]);
+    default
+        .filter(|driver| shares(driver) || is(driver, HostMemory::OwnPinned))
+        .or(settings.drivers.iter().find(shares))
+        .cloned()
+}
+
+fn host_bytes() -> usize {
+    let system = rustix::system::sysinfo();
+    (system.totalram as usize).saturating_add(system.totalswap as usize).saturating_mul(system.mem_unit as usize)
+}
+
+fn host_device(cores: usize, bytes: usize) -> DeviceInfo {
+    let description = Description {
+        backend: Backend::Host,
+        name: format!("host, {cores} {}", if cores == 1 { "core" } else { "cores" }),
+        platform: "Rust".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        is_cpu: true,
+        speed: 0,
+        memory_bytes: bytes as u64,
+        max_allocation: bytes as u64,
+        compute_lanes: 0,
+        lane_depth: 0,
+        batches: false,
+        family: None,
+        host_memory: HostMemory::Plain,
+    };
+    DeviceInfo { selector: "host".into(), description, driver: None, memory: MemoryId::HOST, max_buffer: usize::MAX }
+}
