@@ -43,6 +43,8 @@ pub(super) struct Facts {
     pub waiting: Waiting,
     /// Whether small allocations come from `slabs`.
     pub svm_is_dear: bool,
+    /// Whether launches are given `views` where they can be.
+    pub pointers_are_dear: bool,
     /// NVIDIA's driver says 256 for kernels that run in groups of 1024, so only a launch finds the true limit.
     pub understates_group_limit: bool,
     /// Whether a timed lane needs the two queues that `queues` describes.

@@ -141,6 +141,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
     let facts = Facts {
         profiling_is_dear: !is_cpu || choices.costs_like_a_gpu,
         svm_is_dear: memory == Memory::CoarseSvm || choices.costs_like_a_gpu,
+        pointers_are_dear: is_nvidia || choices.costs_like_a_gpu,
         understates_group_limit: is_nvidia,
         reads_uploads_early: is_nvidia || choices.costs_like_a_gpu,
         reports_refusals: is_oclgrind,

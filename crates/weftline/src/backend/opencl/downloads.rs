@@ -13,6 +13,7 @@ use super::api::{Api, Object};
 use super::markers::{Markers, is_complete};
 use crate::backend::{Marker, Region};
 use crate::error::Result;
+use crate::sweep::Sweep;
 
 /// The host addresses and event of each of a device's downloads to unpinned memory that may be unfinished.
 #[derive(Default)]
@@ -26,13 +27,9 @@ impl Downloads {
     /// The download has been flushed, so that any thread may wait for it.
     pub fn note(&self, api: &Api, to: &Region, event: Object) {
         let mut downloads = self.0.lock();
-        if downloads.len() == downloads.capacity() {
-            // SAFETY: each entry holds a reference to its event.
-            downloads.retain(|(_, event)| matches!(unsafe { is_complete(api, event.raw()) }, Ok(false)));
-            // The room spreads the cost of those questions over as many more downloads.
-            let unfinished = downloads.len();
-            downloads.reserve(unfinished);
-        }
+        // SAFETY: each entry holds a reference to its event.
+        let is_pending = |event: &Object| matches!(unsafe { is_complete(api, event.raw()) }, Ok(false));
+        downloads.sweep_if_full(|downloads| downloads.retain(|(_, event)| is_pending(event)));
         downloads.push((addresses(to), Arc::new(event)));
     }
 

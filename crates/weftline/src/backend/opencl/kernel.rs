@@ -13,10 +13,18 @@ use crate::backend::{Argument, Arguments, Geometry};
 /// What a [`Function`](crate::backend::Function) of this back end holds.
 pub(super) struct Kernel {
     /// Arguments belong to the kernel object, so setting them and launching is one step under this lock.
-    set: Mutex<SetArguments>,
+    set: Mutex<Objects>,
     history: Option<Arc<Mutex<History>>>,
     /// The largest group that the driver says this kernel can have.
     pub vouched_group_items: usize,
+    /// It is known to have no `constant` parameter, for which a view may be too large where the range is not.
+    pub takes_views: bool,
+}
+
+/// NVIDIA's driver takes no buffer for a parameter that has ever held a pointer, so views go to an object of their own.
+struct Objects {
+    usual: SetArguments,
+    for_views: Option<SetArguments>,
 }
 
 /// What the kernel object already holds, so that a launch sets only what differs.
@@ -34,6 +42,7 @@ enum Slot {
     /// Equal to nothing that a launch could ask for.
     Unknown,
     Address(usize),
+    View(usize),
     Local(u32),
     Value(u8, [u8; 16]),
 }
@@ -44,6 +53,8 @@ pub(super) enum Pointer {
     Svm(usize),
     /// Null for an empty range.
     Buffer(Handle),
+    /// The same, for a buffer that lasts as long as an SVM allocation.
+    View(Handle),
 }
 
 impl Kernel {
@@ -51,9 +62,11 @@ impl Kernel {
         object: Object,
         parameters: usize,
         vouched_group_items: usize,
+        takes_views: bool,
         history: Option<Arc<Mutex<History>>>,
     ) -> Self {
-        Self { set: Mutex::new(SetArguments::new(object, parameters)), history, vouched_group_items }
+        let set = Mutex::new(Objects { usual: SetArguments::new(object, parameters), for_views: None });
+        Self { set, history, vouched_group_items, takes_views }
     }
 
     pub fn vouches_for(&self, geometry: &Geometry) -> bool {
@@ -77,7 +90,12 @@ impl Kernel {
         event: *mut Handle,
     ) -> Outcome {
         let mismatch = Failure { call: "clSetKernelArg", status: CL_INVALID_KERNEL_ARGS };
-        let set = &mut *self.set.lock();
+        let Objects { usual, for_views } = &mut *self.set.lock();
+        let set = match (pointers.clone().next(), for_views) {
+            (Some(Pointer::View(_)), Some(set)) => set,
+            (Some(Pointer::View(_)), missing) => missing.insert(usual.blank_copy(api)?),
+            _ => usual,
+        };
         if pointers.clone().any(Pointer::is_null) {
             set.allow_nulls(api, arguments, pointers.clone())?;
         }
@@ -97,9 +115,12 @@ impl Kernel {
                             set.had_address[index as usize] = true;
                             call!(api.clSetKernelArgSVMPointer(kernel, index, address))
                         }),
-                        Pointer::Buffer(buffer) => slot.change(Slot::Unknown, || {
-                            call!(api.clSetKernelArg(kernel, index, size_of::<Handle>(), (&raw const buffer).cast()))
-                        }),
+                        Pointer::Buffer(buffer) => {
+                            slot.change(Slot::Unknown, || set_buffer(api, kernel, index, buffer))
+                        }
+                        Pointer::View(view) => {
+                            slot.change(Slot::View(view.addr()), || set_buffer(api, kernel, index, view))
+                        }
                     },
                     Argument::Value(size) => {
                         let value = values.split_off(..size as usize).ok_or(mismatch)?;
@@ -152,16 +173,22 @@ impl SetArguments {
         let parameters = arguments.list.iter().filter(|argument| !matches!(argument, Argument::Count(_)));
         let ranges = parameters.zip(&self.had_address).filter(|(argument, _)| **argument == Argument::Range);
         if ranges.zip(pointers).any(|((_, had_address), pointer)| *had_address && pointer.is_null()) {
-            let old = self.object.raw();
-            // SAFETY: the old kernel keeps its program alive, and the driver ends the name with a NUL.
-            let object = unsafe {
-                let program: usize = info!(value, api.clGetKernelInfo(old, CL_KERNEL_PROGRAM))?;
-                let name: Vec<u8> = info!(values, api.clGetKernelInfo(old, CL_KERNEL_FUNCTION_NAME))?;
-                create!(api.clCreateKernel(program as Handle, name.as_ptr().cast()), clReleaseKernel)
-            };
-            *self = Self::new(object?, self.slots.len());
+            *self = self.blank_copy(api)?;
         }
         Ok(())
+    }
+
+    /// A new object of the same kernel.
+    #[cold]
+    fn blank_copy(&self, api: &Api) -> Outcome<Self> {
+        let old = self.object.raw();
+        // SAFETY: the old kernel keeps its program alive, and the driver ends the name with a NUL.
+        let object = unsafe {
+            let program: usize = info!(value, api.clGetKernelInfo(old, CL_KERNEL_PROGRAM))?;
+            let name: Vec<u8> = info!(values, api.clGetKernelInfo(old, CL_KERNEL_FUNCTION_NAME))?;
+            create!(api.clCreateKernel(program as Handle, name.as_ptr().cast()), clReleaseKernel)
+        };
+        Ok(Self::new(object?, self.slots.len()))
     }
 }
 
@@ -182,6 +209,13 @@ impl Slot {
         }
         Ok(())
     }
+}
+
+/// # Safety
+/// No other thread uses the kernel, and the buffer is live or null.
+unsafe fn set_buffer(api: &Api, kernel: Handle, index: u32, buffer: Handle) -> Outcome {
+    // SAFETY: the caller's promise.
+    unsafe { call!(api.clSetKernelArg(kernel, index, size_of::<Handle>(), (&raw const buffer).cast())) }
 }
 
 /// A C caller would point at a variable of the parameter's type, so a driver may read it with aligned loads.

@@ -213,6 +213,9 @@ impl OpenClLane {
         unsafe {
             match (&command.work, &command.regions[..]) {
                 (Work::Launch(launch), regions) if self.uses_svm => {
+                    if let Some(views) = self.views_for(launch, regions) {
+                        return self.launch(launch, views.iter().copied(), event);
+                    }
                     let pointers = regions.iter().map(|region| match region.len {
                         0 => Pointer::Buffer(null_mut()),
                         _ => Pointer::Svm(region.address()),
@@ -231,6 +234,17 @@ impl OpenClLane {
                 _ => Err(Error::new(ErrorKind::InvalidArgument, "a command has the wrong number of regions")),
             }
         }
+    }
+
+    /// A launch takes views for all its ranges or for none.
+    fn views_for(&self, launch: &Launch, regions: &[Region]) -> Option<SmallVec<[Pointer; 8]>> {
+        if !self.device.facts.pointers_are_dear || !kernel_of(&launch.function).is_ok_and(|kernel| kernel.takes_views) {
+            return None;
+        }
+        let mut views = self.context.svm.views.lock();
+        // Every region is looked up, so that each counts this launch.
+        let found: SmallVec<[_; 8]> = regions.iter().map(|region| views.of(self.api, &self.context, region)).collect();
+        found.into_iter().map(|view| view.map(Pointer::View)).collect()
     }
 
     unsafe fn mark(&self, event: *mut Handle) -> Result<()> {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::api::{Api, Failure, Handle, Object, Outcome, call, info};
 use crate::backend::Marker;
+use crate::contention::spin_for;
 use crate::error::{Error, ErrorKind, Result};
 
 const TIMED: usize = 1;
@@ -34,13 +35,18 @@ pub(super) enum Waiting {
 pub(super) struct Markers {
     api: &'static Api,
     waiting: Waiting,
+    /// A watcher that offers its core at once draws the driver's thread onto it, which doubles a short round trip. After
+    /// this long, that thread may really need the core.
+    keeps_core_for: Duration,
     #[expect(clippy::vec_box, reason = "a marker is the address of its box")]
     spare: Mutex<Vec<Box<Option<Timing>>>>,
 }
 
 impl Markers {
     pub fn new(api: &'static Api, waiting: Waiting) -> Self {
-        Self { api, waiting, spare: Mutex::default() }
+        let has_other_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+        let keeps_core_for = Duration::from_micros(if has_other_core { 40 } else { 0 });
+        Self { api, waiting, keeps_core_for, spare: Mutex::default() }
     }
 
     pub fn plain(event: Object) -> Marker {
@@ -72,7 +78,9 @@ impl Markers {
 
     /// Ends by asking for the event's status, because some drivers' waits report success for one that failed.
     pub fn wait(&self, marker: Marker) -> Result<()> {
-        const WATCH_FOR: Duration = Duration::from_micros(30);
+        const WATCH_FOR: Duration = Duration::from_micros(100);
+        // Each question takes a lock that the driver's own thread needs.
+        const WATCH_GAP: Duration = Duration::from_micros(1);
         // A sleep overshoots by 50 µs or more, which is a small share only of a wait this long.
         const SPIN_FOR: Duration = Duration::from_millis(2);
         const LONGEST_SLEEP: Duration = Duration::from_micros(500);
@@ -80,15 +88,15 @@ impl Markers {
         while !self.is_reached(marker)? {
             let waited = started.elapsed();
             match self.waiting {
-                // The driver's own thread may need this core.
-                Waiting::WatchThenBlock if waited < WATCH_FOR => std::thread::yield_now(),
-                Waiting::Poll if waited > SPIN_FOR => std::thread::sleep((waited / 128).min(LONGEST_SLEEP)),
-                // Each question takes a lock that other threads' launches need.
-                Waiting::Poll => {
-                    while started.elapsed() < waited + waited / 64 {
-                        std::hint::spin_loop()
+                Waiting::WatchThenBlock if waited < WATCH_FOR => {
+                    spin_for(WATCH_GAP);
+                    if waited >= self.keeps_core_for {
+                        std::thread::yield_now();
                     }
                 }
+                Waiting::Poll if waited > SPIN_FOR => std::thread::sleep((waited / 128).min(LONGEST_SLEEP)),
+                // Each question takes a lock that other threads' launches need.
+                Waiting::Poll => spin_for((waited + waited / 64).saturating_sub(started.elapsed())),
                 // SAFETY: a marker holds a reference to its event.
                 _ => unsafe { call!(api.clWaitForEvents(1, &self.event(marker))) }.map_err(lost)?,
             }
@@ -132,7 +140,13 @@ impl Markers {
 pub(super) unsafe fn is_complete(api: &Api, event: Handle) -> Outcome<bool> {
     // SAFETY: the caller's promise.
     let status: i32 = unsafe { info!(value, api.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS)) }?;
-    if status < 0 { Err(Failure { call: "a command", status }) } else { Ok(status == CL_COMPLETE) }
+    match status {
+        // Only a wait makes sure that the host sees what the command wrote. This one returns at once.
+        // SAFETY: the caller's promise.
+        CL_COMPLETE => unsafe { call!(api.clWaitForEvents(1, &event)) }.map(|()| true),
+        ..0 => Err(Failure { call: "a command", status }),
+        _ => Ok(false),
+    }
 }
 
 /// After a failed command, the specification leaves the state of its whole context to the driver.

@@ -19,6 +19,7 @@ mod program;
 mod queues;
 mod slabs;
 mod svm;
+mod views;
 mod widening;
 
 #[cfg(test)]

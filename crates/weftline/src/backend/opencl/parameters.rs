@@ -6,12 +6,24 @@ use super::api::{Object, Outcome, info};
 use super::device::Device;
 use crate::backend::{Parameter, ParameterKind};
 
-/// `None` if the driver kept no such information. It may leave arguments set.
-pub(super) fn query(device: &Device, kernel: &Object, count: u32) -> Option<Vec<Parameter>> {
-    (0..count).map(|index| query_one(device, kernel, index).ok()).collect()
+#[derive(Clone)]
+pub(super) struct Signature {
+    pub parameters: Vec<Parameter>,
+    /// Whether any of them points to `constant` memory.
+    pub has_constant: bool,
 }
 
-fn query_one(device: &Device, kernel: &Object, index: u32) -> Outcome<Parameter> {
+/// `None` if the driver kept no such information. It may leave arguments set.
+pub(super) fn query(device: &Device, kernel: &Object, count: u32) -> Option<Signature> {
+    let found: Option<(_, Vec<u32>)> = (0..count).map(|index| query_one(device, kernel, index).ok()).collect();
+    found.map(|(parameters, spaces)| Signature {
+        parameters,
+        has_constant: spaces.contains(&CL_KERNEL_ARG_ADDRESS_CONSTANT),
+    })
+}
+
+/// With its address space.
+fn query_one(device: &Device, kernel: &Object, index: u32) -> Outcome<(Parameter, u32)> {
     let api = device.api;
     macro_rules! ask {
         ($read:ident, $name:expr) => {
@@ -41,7 +53,7 @@ fn query_one(device: &Device, kernel: &Object, index: u32) -> Outcome<Parameter>
     let size = (kind == ParameterKind::Value)
         .then(|| type_name.as_deref().and_then(built_in_size).or_else(|| probe_size(device, kernel, index)))
         .flatten();
-    Ok(Parameter { name, type_name, kind, size })
+    Ok((Parameter { name, type_name, kind, size }, space))
 }
 
 fn built_in_size(type_name: &str) -> Option<usize> {
@@ -85,17 +97,17 @@ const KINDS: [ParameterKind; 5] = [
     ParameterKind::Unsupported,
 ];
 
-/// One line for each parameter, with tabs between its fields.
-pub(super) fn encode(parameters: &[Parameter]) -> String {
+/// A line for `has_constant`, and then one for each parameter, with tabs between its fields.
+pub(super) fn encode(Signature { parameters, has_constant }: &Signature) -> String {
     let line = |Parameter { name, type_name, kind, size }: &Parameter| {
         let size = size.map(|size| size.to_string());
         let [size, name, type_name] = [&size, name, type_name].map(|field| field.as_deref().unwrap_or_default());
         format!("{kind:?}\t{size}\t{name}\t{type_name}\n")
     };
-    parameters.iter().map(line).collect()
+    std::iter::once(format!("{has_constant}\n")).chain(parameters.iter().map(line)).collect()
 }
 
-pub(super) fn decode(text: &str) -> Option<Vec<Parameter>> {
+pub(super) fn decode(text: &str) -> Option<Signature> {
     let parameter = |line: &str| {
         let mut fields = line.split('\t').map(|field| (!field.is_empty()).then(|| field.to_owned()));
         let kind = fields.next()??;
@@ -106,5 +118,9 @@ pub(super) fn decode(text: &str) -> Option<Vec<Parameter>> {
             type_name: fields.next()?,
         })
     };
-    text.lines().map(parameter).collect()
+    let (has_constant, lines) = text.split_once('\n')?;
+    Some(Signature {
+        parameters: lines.lines().map(parameter).collect::<Option<_>>()?,
+        has_constant: has_constant.parse().ok()?,
+    })
 }

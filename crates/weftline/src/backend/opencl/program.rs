@@ -11,11 +11,11 @@ use weftline_launch::Limits;
 use super::api::{Failure, Handle, Object, Outcome, call, check, create, info};
 use super::device::{Device, Facts, Memory};
 use super::kernel::Kernel;
-use super::parameters;
+use super::parameters::{self, Signature};
 use super::widening::History;
 use crate::backend::cache::{DiskCache, is_self_contained};
 use crate::backend::symbols::c_string;
-use crate::backend::{Code, Function, Parameter, Source};
+use crate::backend::{Code, Function, Source};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) fn build(device: &Device, source: &Source, cache: &DiskCache) -> Result<Function> {
@@ -43,10 +43,14 @@ pub(super) fn build(device: &Device, source: &Source, cache: &DiskCache) -> Resu
     }
     let program = builder.create(&source.code)?;
     builder.compile(&program)?;
-    let function = builder.function(&program, |kernel, count| parameters::query(device, kernel, count))?;
+    let mut signature = None;
+    let function = builder.function(&program, |kernel, count| {
+        signature = parameters::query(device, kernel, count);
+        signature.clone()
+    })?;
     if is_cacheable && let Some(binary) = builder.binary(&program) {
         // A program made from a binary need not know its parameters, so they go in front of it.
-        let parameters = function.parameters.as_deref().map_or_else(|| "unknown".to_owned(), parameters::encode);
+        let parameters = signature.as_ref().map_or_else(|| "unknown".to_owned(), parameters::encode);
         cache.store(&key, &[parameters.as_bytes(), &binary].join(&0));
     }
     Ok(function)
@@ -127,7 +131,7 @@ impl Builder<'_> {
     fn function(
         &self,
         program: &Object,
-        parameters: impl FnOnce(&Object, u32) -> Option<Vec<Parameter>>,
+        signature: impl FnOnce(&Object, u32) -> Option<Signature>,
     ) -> Result<Function> {
         let (api, program) = (self.device.api, program.raw());
         // SAFETY: the program is built and the name ends in NUL. The kernel keeps its program alive.
@@ -150,11 +154,12 @@ impl Builder<'_> {
         if self.device.facts.understates_group_limit && vouched == 256 {
             limits.max_group_items = self.device.facts.limits.max_group_items;
         }
-        let parameters = parameters(&kernel, count);
+        let signature = signature(&kernel, count);
+        let takes_views = signature.as_ref().is_some_and(|signature| !signature.has_constant);
         Ok(Function {
             limits,
-            parameters,
-            native: Box::new(Kernel::new(kernel, count as usize, vouched, self.history.clone())),
+            parameters: signature.map(|signature| signature.parameters),
+            native: Box::new(Kernel::new(kernel, count as usize, vouched, takes_views, self.history.clone())),
         })
     }
 

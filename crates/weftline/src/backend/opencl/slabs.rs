@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::device::ALIGNMENT;
-
 pub(super) const SLAB_BYTES: usize = 2 << 20;
 pub(super) const LARGEST_PIECE: usize = SLAB_BYTES / 8;
+/// The alignment that NVIDIA asks of a sub-buffer.
+const SMALLEST_PIECE: usize = 512;
 
 /// Each slab is cut into pieces of one power of two. It calls no driver.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct Slabs {
 }
 
 fn piece_for(bytes: usize) -> usize {
-    bytes.next_power_of_two().max(ALIGNMENT)
+    bytes.next_power_of_two().max(SMALLEST_PIECE)
 }
 
 impl Slabs {
@@ -38,6 +38,16 @@ impl Slabs {
 
     pub fn slab_of(&self, address: usize) -> Option<usize> {
         self.slabs.range(..=address).next_back().map(|(slab, _)| *slab).filter(|slab| address - slab < SLAB_BYTES)
+    }
+
+    /// The slab of the piece at this address, and the piece's size.
+    pub fn piece_at(&self, address: usize) -> Option<(usize, usize)> {
+        self.slab_of(address).map(|slab| (slab, self.slabs[&slab].0))
+    }
+
+    /// The slab never counts as unused again.
+    pub fn keep(&mut self, slab: usize) {
+        self.slabs.entry(slab).and_modify(|(_, used)| *used += 1);
     }
 
     /// False if the address is no piece.
@@ -77,5 +87,9 @@ mod tests {
         );
         assert_eq!(slabs.take_unused(), [a]);
         assert_eq!([slabs.take(1), slabs.take(LARGEST_PIECE)], [None, Some(rest[6])]);
+
+        slabs.take_from(a, 1);
+        slabs.keep(a);
+        assert_eq!((slabs.piece_at(a), slabs.give_back(a), slabs.take_unused()), (Some((a, 512)), true, vec![]));
     }
 }

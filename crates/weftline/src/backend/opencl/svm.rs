@@ -11,13 +11,16 @@ use super::api::{Api, Failure, Handle, Object, Outcome, call, create};
 use super::context::Context;
 use super::device::{ALIGNMENT, Device, Memory, PROVEN_FROM, Session};
 use super::slabs::{LARGEST_PIECE, SLAB_BYTES, Slabs};
+use super::views::Views;
 use crate::backend::Allocation;
 
 /// The live allocations of a context.
 #[derive(Default)]
 pub(super) struct Allocations {
     live: Mutex<HashMap<usize, Entry>>,
-    slabs: Mutex<Slabs>,
+    pub slabs: Mutex<Slabs>,
+    /// Locked before the others, if together with them.
+    pub views: Mutex<Views>,
     frees: AtomicU64,
 }
 
@@ -97,7 +100,7 @@ pub(super) unsafe fn free(api: &Api, context: &Context, address: usize) {
     }
     // The alias must go before the memory under it.
     let entry = context.svm.live.lock().remove(&address);
-    drop(entry);
+    entry.inspect(|entry| context.svm.views.lock().forget(address..address + entry.bytes));
     context.svm.frees.fetch_add(1, Ordering::Release);
     // SAFETY: the caller's promise.
     unsafe { api.clSVMFree(context.raw(), address) };

@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::api::Api;
 use super::discovery;
+use super::slabs::LARGEST_PIECE;
+use super::views::LAUNCHES_BEFORE_VIEW;
 use crate::backend::cache::DiskCache;
 use crate::backend::suite::{self, Rig, command, launch, part, suite};
 use crate::backend::{Code, Command, Description, Driver, HostMemory, Mark, ParameterKind, Route, Source, Work};
@@ -73,6 +75,28 @@ fn a_native_call_reaches_its_range_through_a_buffer() {
             rig.send(&launch(&twice, &[x], &[]));
         }
         assert_eq!(rig.download::<u32>(x), [12, 0x0202_0202, 0x0202_0202, 12]);
+    }
+}
+
+#[test]
+fn launches_on_views_and_on_pointers_see_the_same_memory() {
+    const ROUNDS: u32 = 3 * LAUNCHES_BEFORE_VIEW;
+    for (driver, space) in
+        devices().into_iter().flat_map(|driver| ["global const", "constant"].map(|space| (driver.clone(), space)))
+    {
+        let text = format!("kernel void add(global uint* x, {space} uint* y) {{ x[INDEX] += y[INDEX]; }}");
+        let add = Rig::new(driver.clone()).build("add", &text);
+        // Pieces of slabs, and allocations of their own, whose addresses may come round again.
+        for len in [4, 4, LARGEST_PIECE, LARGEST_PIECE] {
+            let rig = &mut Rig::new(driver.clone());
+            let [x, y] = [0u32, 1].map(|value| rig.upload(&vec![value; len]));
+            for _ in 0..ROUNDS {
+                for offset in [0, 4] {
+                    rig.send(&launch(&add, &[part(x, offset, 8), part(y, 0, 8)], &[]));
+                }
+            }
+            assert_eq!(rig.download::<u32>(part(x, 0, 16)), [ROUNDS, 2 * ROUNDS, ROUNDS, 0]);
+        }
     }
 }
 
