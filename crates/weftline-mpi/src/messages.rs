@@ -145,7 +145,10 @@ impl Messages {
             self.incoming.test(|transfer| self.ended.push(transfer));
             any = true;
         }
-        any |= self.outgoing.test(|transfer| self.ended.push(transfer));
+        // What a receive has made ready is to start before MPI gets to work on anything else.
+        if self.ended.is_empty() {
+            any |= self.outgoing.test(|transfer| self.ended.push(transfer));
+        }
         while let Some(transfer) = self.ended.pop() {
             match transfer {
                 Transfer::Send { task, .. } | Transfer::Receive(task) => task.succeed(),
