@@ -129,7 +129,13 @@ mod tests {
                 let lock = &lock;
                 scope.spawn(move || {
                     lock.contend(1 + thread, LONGEST_TURN)[thread] = true;
-                    while *lock.lock() != [true; THREADS] {}
+                    loop {
+                        let had = lock.lock();
+                        if *had == [true; THREADS] {
+                            break;
+                        }
+                        spin_for(LONGEST_TURN / 8);
+                    }
                 });
             }
             while lock.in_line.load(Relaxed) == 0 && lock.turn.load(Relaxed) == 0 {

@@ -2,7 +2,7 @@
 //!
 //! A short launch costs less than a visit does, so a run also takes those that wait only for its own members. A launch
 //! that was thought short may fail, last or block. So whatever has not started can be put back at any time, and the
-//! watchdog does that for a run that outlasts a tick.
+//! watchdog has another thread do that for a run that outlasts a tick.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -52,10 +52,24 @@ struct Steps {
     /// Each follows only operations that have finished, or are earlier in the run.
     todo: VecDeque<Step>,
     done: Vec<Step>,
+    /// The last that was started.
+    latest: OpId,
     /// Spent jobs, to swap for those of the next steps.
     spare: Vec<Job>,
-    /// The watchdog's ticks since a run of several steps was taken, until it is settled.
-    age: Option<u32>,
+    age: Age,
+}
+
+/// What the watchdog knows of a run.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Age {
+    /// It is settled, or has only one step.
+    #[default]
+    Harmless,
+    New,
+    /// It was there at the last tick.
+    Seen,
+    /// It was there at the tick before too, and wants settling.
+    Overdue,
 }
 
 impl Run {
@@ -68,6 +82,7 @@ impl Run {
         let mut steps = sync::lock(&self.steps);
         while let Some(mut step) = steps.todo.pop_front() {
             steps.todo.front().inspect(|next| prefetch(&*next.job.command));
+            steps.latest = step.op;
             drop(steps);
             let start = (step.sample.is_some() || times_all).then(Instant::now);
             step.result = body(&mut step);
@@ -99,7 +114,7 @@ impl State {
         if short && !self.observer.is_on() {
             self.lengthen(run, steps);
         }
-        steps.age = (steps.todo.len() > 1).then_some(0);
+        steps.age = if steps.todo.len() > 1 { Age::New } else { Age::Harmless };
         Some(Taken { steps: steps.todo.len(), short })
     }
 
@@ -153,19 +168,33 @@ impl State {
         self.settle(run, &mut sync::lock(&run.steps));
     }
 
-    /// Settles a run of several steps that was there at the last tick too. Says whether there is one to come back for.
-    pub(super) fn watch_run(&mut self, run: &Run) -> bool {
+    /// One tick of the watchdog.
+    pub(super) fn age_run(&mut self, run: &Run) -> Age {
         let steps = &mut *sync::lock(&run.steps);
-        match &mut steps.age {
-            Some(age @ 0) => *age += 1,
-            Some(_) => self.settle(run, steps),
-            None => {}
+        steps.age = match steps.age {
+            Age::New => Age::Seen,
+            Age::Seen => {
+                self.ops.get(steps.latest).and_then(|op| op.shape).inspect(|shape| self.workers.paces.distrust(*shape));
+                Age::Overdue
+            }
+            age => age,
+        };
+        steps.age
+    }
+
+    /// Settles other threads' runs that the watchdog has found overdue.
+    #[cold]
+    pub(super) fn settle_overdue_runs(&mut self) {
+        for run in self.workers.runs.clone() {
+            let steps = &mut *sync::lock(&run.steps);
+            if steps.age == Age::Overdue {
+                self.settle(&run, steps);
+            }
         }
-        steps.age.is_some()
     }
 
     fn settle(&mut self, run: &Run, steps: &mut Steps) {
-        steps.age = None;
+        steps.age = Age::Harmless;
         for Step { op: id, job, sample, .. } in steps.todo.drain(..).rev() {
             let op = &mut self.ops[id];
             op.taken_by = None;

@@ -54,6 +54,8 @@ pub(super) struct Workers {
     pub paces: Paces,
     watchdog: Option<thread::Thread>,
     pub watchdog_awake: bool,
+    /// For the next searcher to settle.
+    pub has_overdue_run: bool,
 }
 
 impl Workers {
@@ -72,6 +74,7 @@ impl Workers {
             paces,
             watchdog: None,
             watchdog_awake: false,
+            has_overdue_run: false,
         }
     }
 
@@ -129,6 +132,9 @@ impl State {
 
     /// Fills a searching thread's run, unless nothing is ready.
     fn take_host_work(&mut self, run: &Run) -> Option<Taken> {
+        if std::mem::take(&mut self.workers.has_overdue_run) {
+            self.settle_overdue_runs();
+        }
         let taken = self.take_run(run)?;
         let workers = &mut self.workers;
         workers.searching -= 1;

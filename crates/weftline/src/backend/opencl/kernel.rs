@@ -69,6 +69,11 @@ impl Kernel {
         Self { set, history, vouched_group_items, takes_views }
     }
 
+    #[cfg(test)]
+    pub fn has_had_views(&self) -> bool {
+        self.set.lock().for_views.is_some()
+    }
+
     pub fn vouches_for(&self, geometry: &Geometry) -> bool {
         geometry
             .group

@@ -18,6 +18,9 @@ use crate::backend::symbols::c_string;
 use crate::backend::{Code, Function, Source};
 use crate::error::{Error, ErrorKind, Result};
 
+/// What a cache entry holds in place of a signature that the driver did not tell.
+const UNKNOWN_SIGNATURE: &str = "unknown";
+
 pub(super) fn build(device: &Device, source: &Source, cache: &DiskCache) -> Result<Function> {
     let (language, code, is_cacheable) = match &source.code {
         Code::OpenCl(text) => ("OpenCL C", text.as_bytes(), is_self_contained(text, &source.options, &[])),
@@ -50,7 +53,7 @@ pub(super) fn build(device: &Device, source: &Source, cache: &DiskCache) -> Resu
     })?;
     if is_cacheable && let Some(binary) = builder.binary(&program) {
         // A program made from a binary need not know its parameters, so they go in front of it.
-        let parameters = signature.as_ref().map_or_else(|| "unknown".to_owned(), parameters::encode);
+        let parameters = signature.as_ref().map_or_else(|| UNKNOWN_SIGNATURE.to_owned(), parameters::encode);
         cache.store(&key, &[parameters.as_bytes(), &binary].join(&0));
     }
     Ok(function)
@@ -94,7 +97,8 @@ impl Builder<'_> {
     fn load(&self, entry: &[u8]) -> Option<Function> {
         let (api, id) = (self.device.api, self.device.facts.id.0);
         let end = entry.iter().position(|byte| *byte == 0)?;
-        let (known, binary) = (parameters::decode(str::from_utf8(&entry[..end]).ok()?), &entry[end + 1..]);
+        let (signature, binary) = (str::from_utf8(&entry[..end]).ok()?, &entry[end + 1..]);
+        let known = if signature == UNKNOWN_SIGNATURE { None } else { Some(parameters::decode(signature)?) };
         // SAFETY: one device, with one binary and its length.
         let program = unsafe {
             create!(

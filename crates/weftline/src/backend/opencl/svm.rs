@@ -98,10 +98,11 @@ pub(super) unsafe fn free(api: &Api, context: &Context, address: usize) {
     if context.svm.slabs.lock().give_back(address) {
         return;
     }
+    // Before its address, or the handle of its alias, can be given out again.
+    context.svm.frees.fetch_add(1, Ordering::AcqRel);
     // The alias must go before the memory under it.
     let entry = context.svm.live.lock().remove(&address);
     entry.inspect(|entry| context.svm.views.lock().forget(address..address + entry.bytes));
-    context.svm.frees.fetch_add(1, Ordering::Release);
     // SAFETY: the caller's promise.
     unsafe { api.clSVMFree(context.raw(), address) };
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::api::Api;
 use super::discovery;
+use super::kernel::Kernel;
 use super::slabs::LARGEST_PIECE;
 use super::views::LAUNCHES_BEFORE_VIEW;
 use crate::backend::cache::DiskCache;
@@ -20,6 +21,12 @@ pub(super) fn devices() -> Vec<Arc<dyn Driver>> {
             .collect()
     });
     DEVICES.clone()
+}
+
+/// `devices` lists each with SVM first, if it has any.
+fn uses_svm(driver: &Arc<dyn Driver>) -> bool {
+    let all = devices();
+    driver.description().platform != "Oclgrind" && all[..all.len() / 2].iter().any(|other| Arc::ptr_eq(other, driver))
 }
 
 suite!(on devices());
@@ -97,6 +104,8 @@ fn launches_on_views_and_on_pointers_see_the_same_memory() {
             }
             assert_eq!(rig.download::<u32>(part(x, 0, 16)), [ROUNDS, 2 * ROUNDS, ROUNDS, 0]);
         }
+        let has_had_views = add.native.downcast_ref::<Kernel>().unwrap().has_had_views();
+        assert_eq!(has_had_views, space != "constant" && uses_svm(&driver), "{space} on {:?}", driver.description());
     }
 }
 

@@ -1,8 +1,9 @@
 //! Buffers that start where SVM allocations do. NVIDIA's driver takes about 0.4 µs longer over a launch for each argument
 //! that is a pointer, so an allocation that is launched on often gets such a view.
 //!
-//! OpenCL forbids two queues to use one buffer at once if either writes. A view is given only for a range that starts at
-//! its first byte, so such uses conflict, and are ordered anyway.
+//! OpenCL leaves it undefined when two queues use one buffer at once and either writes. A view is given only for a range
+//! that starts at its first byte, so such launches conflict, and are ordered anyway. A native task may still use another
+//! part of the same memory meanwhile, which is why only a driver whose views are that very memory, with no copy, gets them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::null_mut;
