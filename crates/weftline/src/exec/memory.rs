@@ -20,6 +20,8 @@ const SMALLEST: usize = 128;
 /// A pool keeps unused storage up to this fraction of its memory.
 const SPARE_FRACTION: usize = 8;
 
+/// Only threads that keep taking what this one frees can bring it to ask this often.
+const MOST_RETRIES: u32 = 64;
 /// A probe halves its step at each refusal, so this many find what a driver has to within a sixty-fourth.
 const PROBE_REFUSALS: u32 = 7;
 
@@ -106,6 +108,10 @@ struct Shelf {
     /// Of `spare`, and of all that was taken from the driver; slabs are in neither.
     spare_bytes: usize,
     total_bytes: usize,
+    /// Of the allocations that the driver is being asked for.
+    asked_bytes: usize,
+    /// Pieces ever given back to the driver.
+    frees: u64,
     /// The newest slab, and how much of it is cut.
     slab: Option<(Arc<HostChunk>, usize)>,
 }
@@ -168,18 +174,25 @@ impl Pool {
             drop(full);
             return Ok(Piece::Host { chunk, offset: 0 });
         }
-        let over_limit = |shelf: &Shelf| shelf.total_bytes.saturating_add(size) > self.limit;
-        if over_limit(&self.shelf.lock()) {
-            self.free_while(over_limit);
+        // Counted beforehand, so that threads which allocate at once keep to the limit together.
+        let is_over_limit = |shelf: &Shelf| shelf.total_bytes + shelf.asked_bytes > self.limit;
+        let mut shelf = self.shelf.lock();
+        shelf.asked_bytes += size;
+        let makes_room = is_over_limit(&shelf);
+        drop(shelf);
+        if makes_room {
+            self.free_while(is_over_limit);
         }
         let piece = self.patiently(|| match &self.driver {
             Some(driver) if self.memory != MemoryId::HOST => {
                 Ok(Piece::Device(DeviceMemory { allocation: driver.allocate(size)?, driver: driver.clone() }))
             }
             driver => Ok(Piece::Host { chunk: Arc::new(HostChunk::new(driver.as_ref(), size)?), offset: 0 }),
-        })?;
-        self.shelf.lock().total_bytes += size;
-        Ok(piece)
+        });
+        let mut shelf = self.shelf.lock();
+        shelf.asked_bytes -= size;
+        shelf.total_bytes += if piece.is_ok() { size } else { 0 };
+        piece
     }
 
     /// Tops up what a device's driver has given to `bytes`, for a moment, and says how far that got.
@@ -204,16 +217,24 @@ impl Pool {
         Ok(granted)
     }
 
-    /// After a refusal, empties the pool and asks once more.
+    /// After a refusal, empties the pool and asks again. Another thread may take that room first, and leave spare storage
+    /// of its own, so this goes on for as long as something has been freed.
     fn patiently<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
-        allocate().or_else(|error| {
-            if error.kind() != ErrorKind::OutOfMemory {
-                return Err(error);
+        let (mut retries, mut frees) = (0, None);
+        loop {
+            match allocate() {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && retries < MOST_RETRIES => {
+                    tracing::debug!("emptying a memory pool: {error}");
+                    self.free_while(|_| true);
+                    let now = Some(self.shelf.lock().frees);
+                    if std::mem::replace(&mut frees, now) == now {
+                        return Err(error);
+                    }
+                    retries += 1;
+                }
+                result => return result,
             }
-            tracing::debug!("emptying a memory pool: {error}");
-            self.free_while(|_| true);
-            allocate()
-        })
+        }
     }
 
     /// Whether the pool has too much to spare and is not being trimmed yet. If so, `trim` must follow.
@@ -248,9 +269,11 @@ impl Pool {
             if pieces.is_empty() {
                 shelf.spare.remove(&size);
             }
-            (shelf.spare_bytes, shelf.total_bytes) = (shelf.spare_bytes - size, shelf.total_bytes - size);
+            shelf.spare_bytes -= size;
             drop(shelf);
             drop(piece);
+            let mut shelf = self.shelf.lock();
+            (shelf.total_bytes, shelf.frees) = (shelf.total_bytes - size, shelf.frees + 1);
         }
     }
 }
@@ -258,4 +281,26 @@ impl Pool {
 /// The largest host block that is sure to come from a driver with this limit, once it is rounded up and aligned.
 pub(crate) fn largest_host_block(max_allocation: usize) -> usize {
     max_allocation.saturating_sub(2 * PAGE) / 9 * 8
+}
+
+#[cfg(all(test, not(weftline_shuttle)))]
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use super::*;
+    use crate::error::Error;
+
+    #[test]
+    fn a_refusal_is_final_only_once_nothing_more_can_be_freed() {
+        let (pool, attempts) = (Pool::host(None, usize::MAX), Cell::new(0));
+        let others = RefCell::new(Vec::from([(); 3].map(|()| pool.take(2 * LARGEST_IN_SLAB).unwrap())));
+        // While the driver is being asked, another thread's storage comes back to the pool.
+        let refusal = pool.patiently(|| {
+            attempts.set(attempts.get() + 1);
+            others.borrow_mut().pop();
+            Err::<(), _>(Error::new(ErrorKind::OutOfMemory, "full"))
+        });
+        assert_eq!((refusal.unwrap_err().kind(), attempts.get()), (ErrorKind::OutOfMemory, 4));
+        assert_eq!(pool.shelf.lock().total_bytes, 0);
+    }
 }
