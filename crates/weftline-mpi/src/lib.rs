@@ -29,6 +29,7 @@ mod messages;
 mod cause;
 mod inbox;
 mod reduction;
+mod stream;
 mod wire;
 
 pub use communicator::Communicator;

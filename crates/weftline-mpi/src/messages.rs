@@ -1,22 +1,24 @@
 //! Messages between two ranks.
 //!
 //! MPI matches messages in the order in which they are posted, but tasks become ready in any order. So the matching is
-//! done here: each message waits, probed but not received, until the receive with its key is ready. A receive therefore
-//! has no MPI request before its data is there, and its length is checked before a byte moves.
+//! done here: each message waits, probed but not received, until the receive with its key is ready, and its length is
+//! checked before a byte moves. Only where a [`Stream`] vouches for the next message is a receive posted before it comes.
 //!
-//! A message that directly follows the last one with its tag goes bare, since the receiver can work out its key. Any other
-//! follows an envelope that gives the key. An envelope may carry a failure instead.
+//! An envelope gives the key of a message that does not go bare, or carries a failure instead.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::ffi::c_int;
 use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use weftline::{ErrorKind, Result};
 
 use crate::cause::{Causes, Fault};
 use crate::inbox::{Key, Promised, Task};
+use crate::stream::{STEADY_BYTES, Stream};
 use crate::wire::{Bytes, Probed, Requests, Wire};
 
 /// MPI's tags. The data of the last `ANNOUNCE` from the same rank:
@@ -33,7 +35,9 @@ const GOODBYE: c_int = 4;
 const BARE: RangeInclusive<c_int> = 5..=32_767;
 
 /// A longer message may need the sender's attention for longer than it spins anyway.
-const LONG_BYTES: usize = 256 << 10;
+const LONG_BYTES: usize = *STEADY_BYTES.end();
+/// No further receive is posted before its message while so many are.
+const MOST_POSTED: usize = 16;
 /// No further message is set aside once so many bytes are.
 const ASIDE_BYTES: usize = 256 << 20;
 
@@ -65,9 +69,9 @@ enum Transfer {
 #[derive(Clone, Default)]
 struct Peer {
     announced: Option<Key>,
-    /// By tag, the number after that of the last message to it, and from it.
-    next_to: FxHashMap<u16, u64>,
-    next_from: FxHashMap<u16, u64>,
+    /// By tag.
+    streams_to: FxHashMap<u16, Stream>,
+    streams_from: FxHashMap<u16, Stream>,
     has_left: bool,
     was_told_goodbye: bool,
 }
@@ -82,6 +86,8 @@ pub(crate) struct Messages {
     /// Apart, so that many sends which wait do not slow the receives.
     incoming: Requests<Transfer>,
     outgoing: Requests<Transfer>,
+    /// Receives that were posted before their messages came, at most one for each stream. Each may get a break instead.
+    posted: Requests<(Key, Task, Bytes)>,
     peers: Vec<Peer>,
     ended: Vec<Transfer>,
     scratch: Vec<u8>,
@@ -89,7 +95,7 @@ pub(crate) struct Messages {
 
 impl Messages {
     pub fn new(ranks: usize) -> Self {
-        let (receives, arrivals, probed, incoming, outgoing, ended, scratch) = Default::default();
+        let (receives, arrivals, probed, incoming, outgoing, posted, ended, scratch) = Default::default();
         Self {
             receives,
             arrivals,
@@ -97,6 +103,7 @@ impl Messages {
             aside_bytes: 0,
             incoming,
             outgoing,
+            posted,
             peers: vec![Peer::default(); ranks],
             ended,
             scratch,
@@ -107,20 +114,37 @@ impl Messages {
     pub fn send(&mut self, wire: &Wire, causes: &Causes, key: Key, task: Task, data: Result<Bytes>) {
         match data {
             Ok(data) => {
-                let expected = self.peers[key.peer].next_to.insert(key.tag, key.number + 1).unwrap_or(0);
-                let mut kind = BARE.start() + c_int::from(key.tag);
-                if key.number != expected || !BARE.contains(&kind) {
-                    self.post_envelope(wire, ANNOUNCE, key, &[]);
-                    kind = DATA;
-                }
+                let kind = self.prepare_send(wire, key, data.len);
                 // SAFETY: the task is kept with the request.
                 let request = unsafe { wire.send(data, key.peer, kind) };
                 self.outgoing.push(request, Transfer::Send { key, task, is_pulled: false });
             }
             Err(poison) => {
+                self.interrupt(wire, key.peer, key.tag);
                 self.post_envelope(wire, FAILURE, key, &causes.encode(&poison));
                 task.skip(poison);
             }
+        }
+    }
+
+    /// Sends what has to go before a message, and gives MPI's tag for it.
+    fn prepare_send(&mut self, wire: &Wire, key: Key, len: usize) -> c_int {
+        if !self.peers[key.peer].streams_to.entry(key.tag).or_default().expects(key.number, len) {
+            self.interrupt(wire, key.peer, key.tag);
+        }
+        let stream = self.peers[key.peer].streams_to.entry(key.tag).or_default();
+        if stream.may_go_bare(key.number, len) && BARE.contains(&bare(key.tag)) {
+            stream.note_bare(len);
+            return bare(key.tag);
+        }
+        stream.note_announced(key.number, len);
+        self.post_envelope(wire, ANNOUNCE, key, &[]);
+        DATA
+    }
+
+    fn interrupt(&mut self, wire: &Wire, peer: usize, tag: u16) {
+        if self.peers[peer].streams_to.get_mut(&tag).is_some_and(Stream::interrupt) {
+            self.post(wire, peer, bare(tag), Vec::new());
         }
     }
 
@@ -133,19 +157,63 @@ impl Messages {
         match self.arrivals.remove(&key) {
             Some(arrival) => self.deliver(wire, key, arrival, task, room),
             None if self.peers[key.peer].has_left => task.fail(never_sent(key)),
-            None => _ = self.receives.insert(key, (task, room)),
+            None => {
+                self.receives.insert(key, (task, room));
+                self.post_expected(wire, key.peer, key.tag);
+            }
         }
+    }
+
+    /// Posts the receive for a stream's next message, if that is ready and the stream vouches for the message.
+    fn post_expected(&mut self, wire: &Wire, peer: usize, tag: u16) {
+        let Some(stream) = self.peers[peer].streams_from.get_mut(&tag) else { return };
+        let (key, posted) = (Key { peer, tag, number: stream.next() }, self.posted.owners());
+        let has_room =
+            posted.len() < MOST_POSTED && !posted.iter().any(|(other, ..)| (other.peer, other.tag) == (peer, tag));
+        if let Entry::Occupied(receive) = self.receives.entry(key)
+            && has_room
+            && stream.expects(key.number, receive.get().1.len)
+            && !self.arrivals.contains_key(&key)
+        {
+            let (task, room) = receive.remove();
+            // If a break comes instead, the envelope after it puts the count right.
+            stream.note_bare(room.len);
+            // SAFETY: the task is kept with the request, and the stream's next message is as long as `room`, or empty.
+            self.posted.push(unsafe { wire.receive(room, peer, bare(tag)) }, (key, task, room));
+        }
+    }
+
+    /// Says whether any has ended.
+    fn test_posted(&mut self, wire: &Wire) -> bool {
+        let mut ended = SmallVec::<[_; 2]>::new();
+        let any = self.posted.test_receives(|receive, len| ended.push((receive, len)));
+        // Each break is noted before anything is posted again.
+        for ((key, ..), _) in ended.iter().filter(|(_, len)| *len == 0) {
+            self.peers[key.peer].streams_from.entry(key.tag).or_default().interrupt();
+        }
+        for ((key, task, room), len) in ended {
+            if len == 0 {
+                self.receive(wire, key, task, Ok(room));
+            } else {
+                self.post_expected(wire, key.peer, key.tag);
+                task.succeed();
+            }
+        }
+        any
     }
 
     /// Says whether anything happened.
     pub fn poll(&mut self, wire: &Wire, causes: &mut Causes) -> bool {
+        // What a receive has made ready is to start before MPI gets to work on anything else.
+        if self.test_posted(wire) {
+            return true;
+        }
         let mut any = self.incoming.test(|transfer| self.ended.push(transfer));
         if !any && let Some(message) = wire.probe() {
             self.accept(wire, causes, message);
             self.incoming.test(|transfer| self.ended.push(transfer));
             any = true;
         }
-        // What a receive has made ready is to start before MPI gets to work on anything else.
         if self.ended.is_empty() {
             any |= self.outgoing.test(|transfer| self.ended.push(transfer));
         }
@@ -162,13 +230,7 @@ impl Messages {
     fn accept(&mut self, wire: &Wire, causes: &mut Causes, message: Probed) {
         let (peer, kind) = (message.from, message.tag);
         if kind == DATA || BARE.contains(&kind) {
-            let sender = &mut self.peers[peer];
-            let key = sender.announced.take().unwrap_or_else(|| {
-                let tag = (kind - BARE.start()) as u16;
-                Key { peer, tag, number: sender.next_from.get(&tag).copied().unwrap_or(0) }
-            });
-            sender.next_from.insert(key.tag, key.number + 1);
-            return self.arrive(wire, key, Arrival::Probed(message));
+            return self.accept_data(wire, message);
         }
         message.receive_now(&mut self.scratch);
         let (envelope, cause) = self.scratch.split_at(size_of::<Envelope>());
@@ -191,6 +253,24 @@ impl Messages {
             }
             _ => unreachable!("nobody else has this communicator"),
         }
+    }
+
+    fn accept_data(&mut self, wire: &Wire, message: Probed) {
+        let (peer, sender) = (message.from, &mut self.peers[message.from]);
+        let announced = sender.announced.take();
+        let tag = announced.map_or((message.tag - BARE.start()) as u16, |key| key.tag);
+        let stream = sender.streams_from.entry(tag).or_default();
+        let key = announced.unwrap_or(Key { peer, tag, number: stream.next() });
+        match (announced, message.len) {
+            (Some(_), len) => stream.note_announced(key.number, len),
+            (None, 0) => {
+                stream.interrupt();
+                return message.receive_now(&mut self.scratch);
+            }
+            (None, len) => stream.note_bare(len),
+        }
+        self.arrive(wire, key, Arrival::Probed(message));
+        self.post_expected(wire, peer, tag);
     }
 
     fn arrive(&mut self, wire: &Wire, key: Key, arrival: Arrival) {
@@ -255,6 +335,8 @@ impl Messages {
     pub fn close(&mut self, wire: &Wire, promised: &Promised) {
         for peer in 0..self.peers.len() {
             if promised.sends[peer] == 0 && !std::mem::replace(&mut self.peers[peer].was_told_goodbye, true) {
+                let tags: Vec<u16> = self.peers[peer].streams_to.keys().copied().collect();
+                tags.into_iter().for_each(|tag| self.interrupt(wire, peer, tag));
                 self.post_envelope(wire, GOODBYE, Key { peer, tag: 0, number: 0 }, &[]);
             }
         }
@@ -286,8 +368,12 @@ impl Messages {
 
     fn post_envelope(&mut self, wire: &Wire, kind: c_int, key: Key, cause: &[u8]) {
         let bytes = [bytemuck::bytes_of(&Envelope { tag: key.tag.into(), number: key.number }), cause].concat();
+        self.post(wire, key.peer, kind, bytes);
+    }
+
+    fn post(&mut self, wire: &Wire, peer: usize, kind: c_int, bytes: Vec<u8>) {
         // SAFETY: the bytes are kept with the request.
-        let request = unsafe { wire.send(Bytes::of(&bytes), key.peer, kind) };
+        let request = unsafe { wire.send(Bytes::of(&bytes), peer, kind) };
         self.outgoing.push(request, Transfer::Envelope { _bytes: bytes });
     }
 
@@ -299,7 +385,7 @@ impl Messages {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.incoming.is_empty() && self.outgoing.is_empty() && self.receives.is_empty()
+        self.incoming.is_empty() && self.outgoing.is_empty() && self.posted.is_empty() && self.receives.is_empty()
     }
 
     pub fn is_over(&self) -> bool {
@@ -307,6 +393,10 @@ impl Messages {
             && self.arrivals.is_empty()
             && self.peers.iter().all(|peer| peer.has_left && peer.was_told_goodbye)
     }
+}
+
+fn bare(tag: u16) -> c_int {
+    BARE.start() + c_int::from(tag)
 }
 
 fn wrong_length(Key { peer, tag, .. }: Key, sent: usize, room: usize) -> Fault {

@@ -4,11 +4,13 @@
 //! these are its raw bindings. No return code is looked at: the communicators abort the job on an error, since MPI
 //! promises nothing about its state after one, not even that it has let go of a buffer.
 
+use std::cmp::Reverse;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 use mpi::ffi;
+use smallvec::SmallVec;
 use weftline::{Error, ErrorKind, Result};
 
 use crate::reduction::{Number, Reduction};
@@ -138,17 +140,26 @@ impl Wire {
         }
     }
 
-    /// The next message. Those of one rank come in the order in which it sent them, whatever their tags.
+    /// # Safety
+    /// `into` is left to MPI until the request has ended, and the next such message is no longer.
+    pub unsafe fn receive(&self, into: Bytes, from: usize, tag: c_int) -> Request {
+        // SAFETY: promised by the caller.
+        unsafe {
+            let byte = ffi::RSMPI_UINT8_T;
+            Request::of(|out| ffi::MPI_Irecv(into.address(), into.count(1), byte, from as c_int, tag, self.raw, out))
+        }
+    }
+
+    /// The next message that no posted receive has taken. Those of one rank come in the order in which it sent them, whatever their tags.
     pub fn probe(&self) -> Option<Probed> {
-        let (mut found, mut message, mut status, mut len) = (0, MaybeUninit::uninit(), MaybeUninit::zeroed(), 0);
+        let (mut found, mut message, mut status) = (0, MaybeUninit::uninit(), MaybeUninit::zeroed());
         // SAFETY: MPI sets the message and the status if it finds one.
         unsafe {
             let (source, tag) = (ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_ANY_TAG);
             ffi::MPI_Improbe(source, tag, self.raw, &mut found, message.as_mut_ptr(), status.as_mut_ptr());
             (found != 0).then(|| {
                 let (message, status) = (message.assume_init(), status.assume_init());
-                ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len);
-                Probed { message, from: status.MPI_SOURCE as usize, tag: status.MPI_TAG, len: len as usize }
+                Probed { message, from: status.MPI_SOURCE as usize, tag: status.MPI_TAG, len: received_bytes(&status) }
             })
         }
     }
@@ -196,6 +207,13 @@ impl Drop for Wire {
     }
 }
 
+fn received_bytes(status: &ffi::MPI_Status) -> usize {
+    let mut len = 0;
+    // SAFETY: it only reads the status.
+    unsafe { ffi::MPI_Get_count(status, ffi::RSMPI_UINT8_T, &mut len) };
+    len as usize
+}
+
 /// Ends every rank of the job.
 pub(crate) fn abort() -> ! {
     // SAFETY: any thread may call it at any time.
@@ -208,6 +226,7 @@ pub(crate) struct Requests<T> {
     requests: Vec<Request>,
     owners: Vec<T>,
     indices: Vec<c_int>,
+    statuses: Vec<ffi::MPI_Status>,
     /// Where the next test starts.
     next: usize,
     last_sweep: Instant,
@@ -215,7 +234,14 @@ pub(crate) struct Requests<T> {
 
 impl<T> Default for Requests<T> {
     fn default() -> Self {
-        Self { requests: Vec::new(), owners: Vec::new(), indices: Vec::new(), next: 0, last_sweep: Instant::now() }
+        Self {
+            requests: Vec::new(),
+            owners: Vec::new(),
+            indices: Vec::new(),
+            statuses: Vec::new(),
+            next: 0,
+            last_sweep: Instant::now(),
+        }
     }
 }
 
@@ -235,6 +261,15 @@ impl<T> Requests<T> {
 
     /// Gives the owner of each request that it finds to have ended to `ended`, and says whether there was any.
     pub fn test(&mut self, mut ended: impl FnMut(T)) -> bool {
+        self.test_some(|owner, _| ended(owner))
+    }
+
+    /// The same for requests that are all receives, each with the bytes that it got.
+    pub fn test_receives(&mut self, mut ended: impl FnMut(T, usize)) -> bool {
+        self.test_some(|owner, status| ended(owner, received_bytes(status)))
+    }
+
+    fn test_some(&mut self, mut ended: impl FnMut(T, &ffi::MPI_Status)) -> bool {
         if self.is_empty() {
             return false;
         }
@@ -246,16 +281,19 @@ impl<T> Requests<T> {
             self.last_sweep = Instant::now();
         }
         self.indices.resize(len, 0);
-        // SAFETY: both arrays have `len` entries, and every request is active, so that `count` is never undefined.
+        // SAFETY: a status is plain integers. The arrays have `len` entries each, and every request is active, so that `count`
+        // is never undefined.
         unsafe {
+            self.statuses.resize(len, std::mem::zeroed());
             let (requests, indices) = (self.requests[start..].as_mut_ptr().cast(), self.indices.as_mut_ptr());
-            ffi::MPI_Testsome(len as c_int, requests, &mut count, indices, ffi::RSMPI_STATUSES_IGNORE)
+            ffi::MPI_Testsome(len as c_int, requests, &mut count, indices, self.statuses.as_mut_ptr())
         };
-        let indices = &mut self.indices[..count as usize];
-        indices.sort_unstable();
-        for index in indices.iter().rev().map(|index| start + *index as usize) {
+        let mut found: SmallVec<[_; 4]> = self.indices.iter().zip(&self.statuses).take(count as usize).collect();
+        found.sort_unstable_by_key(|(index, _)| Reverse(**index));
+        for (index, status) in found {
+            let index = start + *index as usize;
             let _ended = self.requests.swap_remove(index);
-            ended(self.owners.swap_remove(index));
+            ended(self.owners.swap_remove(index), status);
         }
         count > 0
     }

@@ -5,6 +5,7 @@ mod heat;
 mod lifecycle;
 mod messages;
 mod mpirun;
+mod streams;
 
 use std::process::Command;
 use std::sync::mpsc;
