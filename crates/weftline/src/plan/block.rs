@@ -25,12 +25,14 @@ impl Pin {
     }
 }
 
+type Readers = SmallVec<[OpId; 4]>;
+
 /// Who used some bytes last. A failed writer stays, since it is the bytes' poison.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Users {
     pub writer: OpId,
     /// Those since the writer, less some that are finished or that a later reader follows.
-    pub readers: SmallVec<[OpId; 4]>,
+    pub readers: Readers,
 }
 
 impl Users {
@@ -139,6 +141,15 @@ impl Block {
             users.readers.clear();
         });
         self.limit_runs(schedule);
+    }
+
+    /// Takes out the readers of one run, if they will all be skipped because its writer fails.
+    pub fn take_skipped_readers(&mut self, run: Range<usize>, schedule: &impl Schedule) -> Readers {
+        let mut skipped = Readers::new();
+        if schedule.has_failures() && self.users.all(run.clone(), |users| schedule.is_doomed(users.writer)) {
+            self.users.update(run, |_, users| skipped.append(&mut users.readers));
+        }
+        skipped
     }
 
     /// Runs merge only where they are used, so each range that is used just once would otherwise stay for good.

@@ -94,6 +94,8 @@ impl Planner {
 
         let (buffer, mut edges) = (self.blocks[to].buffer, std::mem::take(&mut self.own_edges));
         for piece in pieces {
+            // They touch nothing, and may be held for long. They stay readers, so that the block outlives them.
+            let skipped = self.blocks[to].take_skipped_readers(piece.clone(), schedule);
             edges.clear();
             self.blocks[to].edges(piece.clone(), false, true, schedule, &mut edges);
             if let Some(from) = from {
@@ -109,7 +111,10 @@ impl Planner {
                     op
                 }
             };
-            self.blocks[to].note_write(piece, op, schedule);
+            self.blocks[to].note_write(piece.clone(), op, schedule);
+            if !skipped.is_empty() {
+                self.blocks[to].users.update(piece, |_, users| users.readers.clone_from(&skipped));
+            }
         }
         self.own_edges = edges;
         self.add_holder(to, run);

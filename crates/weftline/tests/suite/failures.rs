@@ -169,6 +169,28 @@ fn a_failed_transfer_loses_no_data_and_a_failed_build_is_tried_again() -> Result
     Ok(())
 }
 
+#[test]
+fn a_transfer_that_is_tried_again_does_not_wait_for_the_held_readers_of_the_failed_one() -> Result<()> {
+    let rt = Simulated::new(0);
+    let (held, free, shift) = (rt.queue(0), rt.queue(0), shift());
+    let (x, y, z) = (rt.buffer_from(&[1; 8])?, rt.zeros::<i32>(8)?, rt.zeros::<i32>(8)?);
+    let release = hold(&held);
+    rt.sim.fail(Call::Enqueue, 0, Driver);
+    let skipped = unsafe { held.launch(&shift, 8, (x.read(..), y.discard_write(..), 1))? };
+    assert_eq!(rt.sim.cancel_failures(), 0);
+
+    // This shares the failed upload if that has not ended yet.
+    let shared = free.prefetch(&x, ..)?;
+    eventually(|| shared.is_done());
+    let retried = unsafe { free.launch(&shift, 8, (x.read(..), z.discard_write(..), 2))? };
+    eventually(|| retried.is_done());
+    assert_eq!((z.to_vec()?, skipped.is_done()), (vec![3; 8], false));
+    drop(release);
+    fails(skipped.wait(), Driver, &["injected"]);
+    fails(rt.wait(), Driver, &["injected"]);
+    Ok(())
+}
+
 /// Keeps the text of each warning and error.
 struct Log(Arc<Mutex<Vec<String>>>);
 
