@@ -14,6 +14,8 @@ use crate::backend::{Argument, Arguments, Geometry};
 pub(super) struct Kernel {
     /// Arguments belong to the kernel object, so setting them and launching is one step under this lock.
     set: Mutex<Objects>,
+    /// For making more objects. Intel's CPU driver refuses a program's handle once only its kernels hold it.
+    program: Arc<Object>,
     history: Option<Arc<Mutex<History>>>,
     /// The largest group that the driver says this kernel can have.
     pub vouched_group_items: usize,
@@ -59,6 +61,7 @@ pub(super) enum Pointer {
 
 impl Kernel {
     pub fn new(
+        program: Arc<Object>,
         object: Object,
         parameters: usize,
         vouched_group_items: usize,
@@ -66,7 +69,7 @@ impl Kernel {
         history: Option<Arc<Mutex<History>>>,
     ) -> Self {
         let set = Mutex::new(Objects { usual: SetArguments::new(object, parameters), for_views: None });
-        Self { set, history, vouched_group_items, takes_views }
+        Self { set, program, history, vouched_group_items, takes_views }
     }
 
     #[cfg(test)]
@@ -98,11 +101,11 @@ impl Kernel {
         let Objects { usual, for_views } = &mut *self.set.lock();
         let set = match (pointers.clone().next(), for_views) {
             (Some(Pointer::View(_)), Some(set)) => set,
-            (Some(Pointer::View(_)), missing) => missing.insert(usual.blank_copy(api)?),
+            (Some(Pointer::View(_)), missing) => missing.insert(usual.blank_copy(api, &self.program)?),
             _ => usual,
         };
         if pointers.clone().any(Pointer::is_null) {
-            set.allow_nulls(api, arguments, pointers.clone())?;
+            set.allow_nulls(api, &self.program, arguments, pointers.clone())?;
         }
         let kernel = set.object.raw();
         if std::mem::replace(&mut set.epoch, epoch) != epoch {
@@ -174,24 +177,29 @@ impl SetArguments {
 
     /// NVIDIA's driver has no way to make null a parameter that has held an SVM pointer, so that takes a new object.
     #[cold]
-    fn allow_nulls(&mut self, api: &Api, arguments: &Arguments, pointers: impl Iterator<Item = Pointer>) -> Outcome {
+    fn allow_nulls(
+        &mut self,
+        api: &Api,
+        program: &Object,
+        arguments: &Arguments,
+        pointers: impl Iterator<Item = Pointer>,
+    ) -> Outcome {
         let parameters = arguments.list.iter().filter(|argument| !matches!(argument, Argument::Count(_)));
         let ranges = parameters.zip(&self.had_address).filter(|(argument, _)| **argument == Argument::Range);
         if ranges.zip(pointers).any(|((_, had_address), pointer)| *had_address && pointer.is_null()) {
-            *self = self.blank_copy(api)?;
+            *self = self.blank_copy(api, program)?;
         }
         Ok(())
     }
 
     /// A new object of the same kernel.
     #[cold]
-    fn blank_copy(&self, api: &Api) -> Outcome<Self> {
+    fn blank_copy(&self, api: &Api, program: &Object) -> Outcome<Self> {
         let old = self.object.raw();
-        // SAFETY: the old kernel keeps its program alive, and the driver ends the name with a NUL.
+        // SAFETY: both objects are live, and the driver ends the name with a NUL.
         let object = unsafe {
-            let program: usize = info!(value, api.clGetKernelInfo(old, CL_KERNEL_PROGRAM))?;
             let name: Vec<u8> = info!(values, api.clGetKernelInfo(old, CL_KERNEL_FUNCTION_NAME))?;
-            create!(api.clCreateKernel(program as Handle, name.as_ptr().cast()), clReleaseKernel)
+            create!(api.clCreateKernel(program.raw(), name.as_ptr().cast()), clReleaseKernel)
         };
         Ok(Self::new(object?, self.slots.len()))
     }

@@ -44,7 +44,7 @@ pub(super) fn build(device: &Device, source: &Source, cache: &DiskCache) -> Resu
     if is_cacheable && let Some(function) = cache.load(&key).and_then(|entry| builder.load(&entry)) {
         return Ok(function);
     }
-    let program = builder.create(&source.code)?;
+    let program = Arc::new(builder.create(&source.code)?);
     builder.compile(&program)?;
     let mut signature = None;
     let function = builder.function(&program, |kernel, count| {
@@ -106,7 +106,7 @@ impl Builder<'_> {
                 clReleaseProgram
             )
         };
-        let program = program.ok()?;
+        let program = Arc::new(program.ok()?);
         self.compile(&program).ok()?;
         self.function(&program, |_, _| known).ok()
     }
@@ -134,11 +134,11 @@ impl Builder<'_> {
 
     fn function(
         &self,
-        program: &Object,
+        program: &Arc<Object>,
         signature: impl FnOnce(&Object, u32) -> Option<Signature>,
     ) -> Result<Function> {
-        let (api, program) = (self.device.api, program.raw());
-        // SAFETY: the program is built and the name ends in NUL. The kernel keeps its program alive.
+        let (api, kept, program) = (self.device.api, program.clone(), program.raw());
+        // SAFETY: the program is built and the name ends in NUL.
         let kernel = unsafe { create!(api.clCreateKernel(program, self.name.as_ptr()), clReleaseKernel) };
         let kernel = kernel.map_err(|failure| {
             if failure.status != CL_INVALID_KERNEL_NAME {
@@ -163,7 +163,7 @@ impl Builder<'_> {
         Ok(Function {
             limits,
             parameters: signature.map(|signature| signature.parameters),
-            native: Box::new(Kernel::new(kernel, count as usize, vouched, takes_views, self.history.clone())),
+            native: Box::new(Kernel::new(kept, kernel, count as usize, vouched, takes_views, self.history.clone())),
         })
     }
 
