@@ -214,6 +214,8 @@ impl Pool {
                 Err(error) => return Err(error),
             }
         }
+        // Whoever was refused meanwhile has reason to ask again.
+        self.shelf.lock().frees += extra.len() as u64;
         Ok(granted)
     }
 

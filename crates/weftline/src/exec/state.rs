@@ -320,7 +320,9 @@ impl State {
             self.effects.wakers.append(&mut op.wakers);
         }
         self.load.tasks -= usize::from(op.is_task);
-        if let Some(extra) = op.job.extra.take() {
+        if let Some(mut extra) = op.job.extra.take() {
+            // One that was never started still shares its blocks' storage, which a release behind it is to give back.
+            extra.late.clear();
             match extra.chore {
                 Some(Chore::Release { backing, superseded }) => {
                     self.load.superseded_bytes -= superseded;
