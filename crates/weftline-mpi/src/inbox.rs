@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use weftline::{Args, Error, ExternalTask, Result};
@@ -157,6 +158,15 @@ impl Inbox {
         let mut contents = self.contents.lock();
         contents.reader_sleeps = contents.promised.all == 0 && !contents.closed && !self.changed.0.load(Relaxed);
         contents.reader_sleeps
+    }
+
+    /// Spins until there is something to `take`, or for `limit`.
+    pub fn changes_within(&self, limit: Duration) -> bool {
+        let start = Instant::now();
+        while !self.changed.0.load(Relaxed) && start.elapsed() < limit {
+            std::hint::spin_loop();
+        }
+        self.changed.0.load(Relaxed)
     }
 
     /// Moves the ready operations to `ready`, which is empty. Once the inbox is closed, each change also gives all that is

@@ -12,6 +12,7 @@ use crate::cause::Causes;
 use crate::collectives::Collectives;
 use crate::inbox::{Inbox, Operation, Promised, Ready};
 use crate::messages::Messages;
+use crate::stream::STEADY_BYTES;
 use crate::wire::{self, Wire};
 
 /// How long it polls without pause after something has happened.
@@ -22,6 +23,10 @@ const KEEP_CORE: Duration = Duration::from_micros(30);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// When nothing has happened for this long, messages whose receives are not ready are set aside.
 const STALL: Duration = Duration::from_millis(2);
+
+/// How long a lone send waits for the receive that a program often submits next. Polling sooner can start MPI on copying
+/// the send, and the peer's message then waits for all of that, where the two could have moved at once.
+const RECEIVE_LAG: Duration = Duration::from_micros(8);
 
 pub(crate) struct Progress {
     inbox: Arc<Inbox>,
@@ -49,7 +54,7 @@ impl Progress {
     fn work(&mut self) {
         let (mut quiet_since, has_core) = (None, thread::available_parallelism().is_ok_and(|cores| cores.get() > 2));
         while !(self.last.as_ref().is_some_and(|last| last.all == 0) && self.is_over()) {
-            if self.poll() {
+            if self.poll(has_core) {
                 quiet_since = None;
                 continue;
             }
@@ -71,12 +76,13 @@ impl Progress {
     }
 
     /// Says whether anything happened.
-    fn poll(&mut self) -> bool {
+    fn poll(&mut self, has_core: bool) -> bool {
         let Self { inbox, wire, messages, collectives, causes, last, ready } = self;
         if let Some(promised) = inbox.take(ready) {
             *last = Some(promised);
         }
         let any = !ready.is_empty();
+        let opens_exchange = has_core && messages.is_idle() && matches!(&ready[..], [only] if is_steady_send(only));
         for Ready { operation, task, ranges } in ready.drain(..) {
             match operation {
                 Operation::Send(key) => messages.send(wire, causes, key, task, ranges.map(|ranges| ranges.data)),
@@ -90,10 +96,17 @@ impl Progress {
                 collectives.close();
             }
         }
+        if opens_exchange && inbox.changes_within(RECEIVE_LAG) {
+            return true;
+        }
         any | messages.poll(wire, causes) | collectives.poll(wire, causes)
     }
 
     fn is_over(&self) -> bool {
         self.collectives.is_over() && self.messages.is_over()
     }
+}
+
+fn is_steady_send(ready: &Ready) -> bool {
+    matches!((ready.operation, &ready.ranges), (Operation::Send(_), Ok(ranges)) if STEADY_BYTES.contains(&ranges.data.len))
 }
