@@ -19,8 +19,9 @@ const BURST_LINGER: Duration = sync::linger(500);
 const GATHER: Duration = Duration::from_micros(30);
 /// While it has launches to send, it asks what has finished no more often than this.
 const BURST_POLL: Duration = Duration::from_micros(100);
-/// How long it spins for an end that something waits for. On a CPU device that takes time from the kernels.
+/// How long it spins for an end that something waits for.
 const GPU_SPIN: Duration = Duration::from_millis(1);
+/// On a CPU device that takes time from the kernels, so it counts from the last send, not from each end of a backlog.
 const CPU_SPIN: Duration = Duration::from_micros(30);
 /// Between two looks while it spins.
 const SPIN_STEP: Duration = Duration::from_micros(2);
@@ -105,8 +106,8 @@ impl DeviceState {
 impl Shared {
     pub(super) fn pump(self: &Arc<Self>, index: usize) {
         let port = self.port(index);
-        let spin = if port.driver.description().is_cpu { CPU_SPIN } else { GPU_SPIN };
-        let (mut last_progress, mut last_batch) = (Instant::now(), Instant::now());
+        let is_cpu = port.driver.description().is_cpu;
+        let [mut last_progress, mut last_sent, mut last_batch] = [Instant::now(); 3];
         let (mut role, mut last_poll) = (Role::Watcher, Instant::now());
         loop {
             let progress = self.drive(index, role);
@@ -125,7 +126,9 @@ impl Shared {
             let (urgent, device) = (state.urgency > 0 || state.shutting_down, &mut state.devices[index]);
             let (can_send, watched) = (device.can_send(), device.is_busy() && (urgent || device.has_parked()));
             let (has_work, pump) = (device.has_work() || !device.spent.is_empty(), &mut device.pump);
-            if std::mem::take(&mut pump.stirred) || progress.any {
+            if std::mem::take(&mut pump.stirred) {
+                (last_progress, last_sent) = (now, now);
+            } else if progress.any {
                 last_progress = now;
             }
             // Round trips never batch, and are quicker sent by their own thread.
@@ -135,10 +138,9 @@ impl Shared {
             pump.in_charge &= can_send || now - last_batch < BURST_LINGER;
 
             let idle = now - last_progress;
+            let spins = if is_cpu { now - last_sent < CPU_SPIN } else { idle < GPU_SPIN };
             let attention = match () {
-                () if can_send && idle < spin || pump.in_charge && idle < GPU_SPIN || watched && idle < spin => {
-                    Attention::Awake
-                }
+                () if (can_send || watched) && spins || pump.in_charge && idle < GPU_SPIN => Attention::Awake,
                 () if can_send || watched => Attention::Napping,
                 () if has_work || idle < LAZY_LINGER => Attention::Ticking,
                 () => Attention::Asleep,
