@@ -89,7 +89,8 @@ fn memory_is_flat_over_queues_that_are_dropped_with_a_failure_unreported() {
 fn a_buffer_split_into_100_000_ranges_is_right_and_merges_again() {
     const RANGES: usize = 100_000;
     alone(|| {
-        let (rt, q) = setup_from(builder().zero_copy(false).max_unfinished_tasks(500));
+        // The read is cut at each unfinished fill. With few of those, the pools of operations stay far below the slack.
+        let (rt, q) = setup_from(builder().zero_copy(false).max_unfinished_tasks(100));
         let x = rt.zeros::<i32>(RANGES)?;
         let mut after_merging = Vec::new();
         for value in 1..=2 {
