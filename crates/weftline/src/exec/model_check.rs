@@ -252,7 +252,12 @@ fn a_launch_that_blocks_holds_none_of_its_run() {
         let meeting = Arc::new(shuttle::sync::Barrier::new(3));
         let meet_but_first = short_function(&exec, {
             let meeting = meeting.clone();
-            move |call| Ok(drop((call > 0).then(|| meeting.wait())))
+            move |call| {
+                if call > 0 {
+                    meeting.wait();
+                }
+                Ok(())
+            }
         });
         let (gate, open) = gate(&exec, &scope);
         let first = submit(&exec, &scope, Site::Host, &meet_but_first, &[&gate]);
