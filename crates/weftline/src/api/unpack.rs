@@ -75,6 +75,7 @@ impl<'a> Unpacker<'a> {
                 Unpacked::Exclusive(unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), len as usize) })
             }
             Argument::Count(count) => Unpacked::Count(count as usize),
+            Argument::Fault => unreachable!("only device code takes a fault record"),
         }
     }
 

@@ -122,6 +122,9 @@ pub(crate) enum Argument {
     Local(u32),
     /// The length of a `Vec` of arguments, which only Rust code needs. Device code takes no parameter for it.
     Count(u32),
+    /// A global pointer to a [`FaultRecord`](super::FaultRecord) whose `site` is 0, which the back end provides.
+    #[allow(dead_code)]
+    Fault,
 }
 
 /// Runs on the thread that enqueues it, with the device's context current. Its error is the command's.

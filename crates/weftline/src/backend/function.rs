@@ -34,7 +34,37 @@ pub(crate) struct Function {
     pub parameters: Option<Vec<Parameter>>,
     /// The back end's own state.
     pub native: Box<dyn Any + Send + Sync>,
+    /// Present if the kernel can fault. Its last argument is then [`Argument::Fault`](super::Argument::Fault).
+    #[allow(dead_code)]
+    pub explain_fault: Option<ExplainFault>,
+    /// Whether it may be sent before its inputs are known to be good: on any values it is safe, and cannot hang.
+    #[allow(dead_code)]
+    pub tolerates_poison: bool,
 }
+
+impl Function {
+    /// A kernel that cannot fault, and that waits until its inputs are known to be good.
+    pub fn new(limits: Limits, parameters: Option<Vec<Parameter>>, native: Box<dyn Any + Send + Sync>) -> Self {
+        Self { limits, parameters, native, explain_fault: None, tolerates_poison: false }
+    }
+}
+
+/// Where a kernel reports a fault, in memory that its device can write.
+///
+/// An item that faults changes `site` from 0 with an atomic compare-and-swap. The one that succeeds writes `values`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C)]
+#[allow(dead_code)]
+pub(crate) struct FaultRecord {
+    /// Which of the kernel's checks failed; 0 for none.
+    pub site: u32,
+    pub spare: u32,
+    /// What the check found, such as an index and a length.
+    pub values: [u64; 2],
+}
+
+/// Words a kernel's fault for the user.
+pub(crate) type ExplainFault = Arc<dyn Fn(&FaultRecord) -> String + Send + Sync>;
 
 /// One parameter of a kernel's device code, as far as its driver can tell.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -13,7 +13,7 @@ pub(crate) type HostFunction = Arc<dyn Fn(&Launch, &[Region]) -> Result<()> + Se
 
 /// Rust code in the form that [`run`] launches.
 pub(crate) fn function(body: HostFunction) -> Function {
-    Function { limits: Default::default(), parameters: None, native: Box::new(body) }
+    Function::new(Default::default(), None, Box::new(body))
 }
 
 /// Does a command to its end.

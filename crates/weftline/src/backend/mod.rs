@@ -32,7 +32,8 @@ use std::ptr::NonNull;
 use std::time::Instant;
 
 pub(crate) use command::*;
-pub(crate) use function::{Code, Function, Source};
+#[allow(unused_imports)]
+pub(crate) use function::{Code, ExplainFault, FaultRecord, Function, Source};
 pub use function::{Parameter, ParameterKind};
 
 use crate::error::{Error, ErrorKind, Result};

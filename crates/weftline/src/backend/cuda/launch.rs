@@ -61,6 +61,7 @@ impl Encoder {
                     continue;
                 }
                 Argument::Count(_) => continue,
+                Argument::Fault => return Err(mismatch()),
             }
             self.addresses.push(start * 8);
         }

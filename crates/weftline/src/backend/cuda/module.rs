@@ -149,7 +149,7 @@ fn load(context: &'static Context, limits: &Limits, symbol: &CStr, code: &[u8]) 
     let parameter =
         |size: &usize| Parameter { name: None, type_name: None, kind: ParameterKind::Unknown, size: Some(*size) };
     let parameters = kernel.sizes.as_ref().map(|sizes| sizes.iter().map(parameter).collect());
-    Ok(Function { limits, parameters, native: Box::new(Arc::new(kernel)) })
+    Ok(Function::new(limits, parameters, Box::new(Arc::new(kernel))))
 }
 
 fn load_module(context: &Context, code: &[u8]) -> Result<Handle> {

@@ -139,6 +139,7 @@ impl Kernel {
                         call!(api.clSetKernelArg(kernel, index, bytes.max(1) as usize, null()))
                     }),
                     Argument::Count(_) => Ok(()),
+                    Argument::Fault => Err(mismatch),
                 }?;
             }
         }

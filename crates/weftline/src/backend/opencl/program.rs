@@ -161,6 +161,8 @@ impl Builder<'_> {
         let signature = signature(&kernel, count);
         let takes_views = signature.as_ref().is_some_and(|signature| !signature.has_constant);
         Ok(Function {
+            explain_fault: None,
+            tolerates_poison: false,
             limits,
             parameters: signature.map(|signature| signature.parameters),
             native: Box::new(Kernel::new(kept, kernel, count as usize, vouched, takes_views, self.history.clone())),
