@@ -47,6 +47,21 @@ impl Device {
         self.info().description.memory_bytes
     }
 
+    /// How many work-groups run side by side at the least: a GPU's multiprocessors, or a CPU's threads.
+    pub fn compute_units(&self) -> u32 {
+        self.info().description.compute_units
+    }
+
+    /// Whether its kernels can compute with `f64`.
+    pub fn has_f64(&self) -> bool {
+        self.info().description.has_f64
+    }
+
+    /// Whether its kernels have atomic operations on 64-bit integers.
+    pub fn has_int64_atomics(&self) -> bool {
+        self.info().description.has_int64_atomics
+    }
+
     /// Whether its kernels run on the host's processor.
     pub fn is_cpu(&self) -> bool {
         self.info().description.is_cpu

@@ -79,6 +79,14 @@ pub(crate) struct Description {
     pub is_cpu: bool,
     /// Compute units times MHz: orders devices of one kind.
     pub speed: u64,
+    /// Multiprocessors on a GPU, and threads on a CPU.
+    pub compute_units: u32,
+    pub has_f64: bool,
+    /// Whether kernels have every atomic operation on 64-bit integers.
+    pub has_int64_atomics: bool,
+    /// Whether its compiler can round `f32` division and square root correctly.
+    #[allow(dead_code, reason = "read by code that generates kernels")]
+    pub rounds_f32_divide_sqrt: bool,
     pub memory_bytes: u64,
     pub max_allocation: u64,
     /// How many lanes of kernels pay.

@@ -114,7 +114,9 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
     limits.max_items = usize::MAX >> usize::BITS.saturating_sub(uint(CL_DEVICE_ADDRESS_BITS)?.max(32));
     limits.local_bytes = ulong(CL_DEVICE_LOCAL_MEM_SIZE)?;
 
-    let has_il_extension = text(CL_DEVICE_EXTENSIONS)?.split(' ').any(|name| name == "cl_khr_il_program");
+    let extensions = text(CL_DEVICE_EXTENSIONS)?;
+    let has_extension = |wanted: &str| extensions.split(' ').any(|name| name == wanted);
+    let has_il_extension = has_extension("cl_khr_il_program");
     let takes_il = (version >= (2, 1) || has_il_extension) && text(CL_DEVICE_IL_VERSION).is_ok_and(|il| !il.is_empty());
     let create_with_il: Option<CreateWithIl> = match api.clCreateProgramWithIL {
         _ if !takes_il => None,
@@ -166,6 +168,10 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
         version: format!("OpenCL {}.{}, driver {driver}", version.0, version.1),
         is_cpu,
         speed: u64::from(uint(CL_DEVICE_MAX_COMPUTE_UNITS)?) * u64::from(uint(CL_DEVICE_MAX_CLOCK_FREQUENCY)?),
+        compute_units: uint(CL_DEVICE_MAX_COMPUTE_UNITS)?,
+        has_f64: ulong(CL_DEVICE_DOUBLE_FP_CONFIG).is_ok_and(|config| config != 0),
+        has_int64_atomics: has_extension("cl_khr_int64_base_atomics") && has_extension("cl_khr_int64_extended_atomics"),
+        rounds_f32_divide_sqrt: ulong(CL_DEVICE_SINGLE_FP_CONFIG)? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
         memory_bytes: ulong(CL_DEVICE_GLOBAL_MEM_SIZE)?,
         max_allocation: ulong(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         compute_lanes: if is_cpu { 1 } else { 4 },
