@@ -13,6 +13,9 @@
 //!
 //! Drivers may run the application's callbacks inside their own calls, and those may call the layer again. So no
 //! table's lock is held across a call that enqueues or releases anything.
+//!
+//! The library is empty on any system but Linux.
+#![cfg(target_os = "linux")]
 
 mod buffer;
 mod driver;

@@ -11,12 +11,12 @@ const TASKS: u32 = 50_000;
 const ROUNDS: usize = 7;
 
 fn processor_time() -> Duration {
-    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime)).unwrap_or_default()
+    cpu_time::ProcessTime::now().as_duration()
 }
 
 fn peak_memory() -> String {
-    let status = std::fs::read_to_string("/proc/self/status").expect("Linux has this file");
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim().into()
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("known only on Linux").trim().into()
 }
 
 /// Microseconds a task: on the clock, and of processor time.

@@ -258,8 +258,12 @@ fn end_badly(how: &str) {
             while !is_written() && start.elapsed() < Duration::from_secs(60) {
                 std::thread::yield_now();
             }
+            #[cfg(unix)]
             // SAFETY: it takes only numbers.
-            unsafe { libc::raise(libc::SIGKILL) };
+            unsafe {
+                libc::raise(libc::SIGKILL)
+            };
+            std::process::abort();
         }
     }
 }
@@ -269,7 +273,10 @@ fn however_the_process_ends() {
     if let Ok(how) = std::env::var("TRACE_TEST_ENDS_BY") {
         return end_badly(&how);
     }
-    for how in ["panic", "panic with a leaked runtime", "exit", "kill"] {
+    // On Windows, `process::exit` and the harness's own exit after a panic end every other thread at once, as a kill does.
+    let ways: &[&str] =
+        if cfg!(windows) { &["panic", "kill"] } else { &["panic", "panic with a leaked runtime", "exit", "kill"] };
+    for &how in ways {
         let (folder, mut child) = (tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
         child.args(["--exact", "however_the_process_ends"]).env("TRACE_TEST_ENDS_BY", how);
         child.env("WEFTLINE_TRACE", folder.path().join("t.json")).env("OMPI_COMM_WORLD_RANK", "3");
@@ -289,6 +296,7 @@ fn however_the_process_ends() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_full_disk_ends_the_trace_and_not_the_program() {
     const ROOM: u64 = 300_000;
     if std::env::var_os("TRACE_TEST_FILLS_THE_DISK").is_some() {

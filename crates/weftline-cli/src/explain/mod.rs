@@ -13,7 +13,6 @@ mod usage;
 mod waste;
 
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -85,10 +84,10 @@ fn narrow(trace: &mut Trace, options: &Options) -> Result<()> {
 
 /// A file that is yet to be made is known by its folder and its name.
 fn is_same_file(a: &Path, b: &Path) -> bool {
-    let inode = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
-    let identity = |path: &Path| match inode(path) {
+    let id = |path: &Path| file_id::get_file_id(path).ok();
+    let identity = |path: &Path| match id(path) {
         Some(file) => Some((file, None)),
-        None => Some((inode(std::path::absolute(path).ok()?.parent()?)?, Some(path.file_name()?.to_owned()))),
+        None => Some((id(std::path::absolute(path).ok()?.parent()?)?, Some(path.file_name()?.to_owned()))),
     };
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }

@@ -139,8 +139,10 @@ fn a_picture_never_replaces_the_trace() {
 #[test]
 fn one_picture_never_replaces_the_other() {
     let folder = Folder::with(text(&events()));
+    // On Windows, making a link takes a privilege.
+    #[cfg(unix)]
     std::os::unix::fs::symlink(".", folder.path("here")).unwrap();
-    for other in ["t", "./t", "here/t"] {
+    for other in ["t", "./t"].into_iter().chain(cfg!(unix).then_some("here/t")) {
         assert!(folder.refusal(&format!("--svg t --dot {other}")).contains("name the same file"));
     }
     assert!(!folder.path("t").exists());

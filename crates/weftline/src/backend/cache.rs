@@ -8,11 +8,10 @@
 //! at once remove the same files, and one removed too early is only a miss.
 
 use std::cmp::Reverse;
-use std::fs::{self, File, FileTimes};
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use xxhash_rust::xxh3::Xxh3;
 
@@ -35,10 +34,11 @@ impl DiskCache {
     /// What was stored under these key parts, if it is whole.
     pub fn load(&self, key: &[&[u8]]) -> Option<Vec<u8>> {
         let (name, mut sum, mut value) = (file_name(key), [0; 16], Vec::new());
-        let mut file = File::open(self.folder.as_ref()?.join(&name)).ok()?;
+        let path = self.folder.as_ref()?.join(&name);
+        let mut file = File::open(&path).ok()?;
         file.read_exact(&mut sum).and_then(|()| file.read_to_end(&mut value)).ok()?;
         // File systems note a read once a day, or never. An entry that cannot be stamped serves all the same.
-        let _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+        let _ = crate::sys::stamp_access(&path);
         (sum == checksum(&name, &value)).then_some(value)
     }
 
@@ -133,6 +133,9 @@ pub(crate) fn entry_for_test(name: &str, value: &[u8]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::FileTimes;
+    use std::time::SystemTime;
+
     use super::*;
 
     fn cache_in(folder: &tempfile::TempDir) -> DiskCache {
@@ -193,7 +196,7 @@ mod tests {
     /// Makes an entry seem to have this size, and to have been used so many seconds into 1970. It takes no room.
     fn plant(path: &Path, len: u64, used: u64) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let file = File::options().create(true).append(true).open(path).unwrap();
+        let file = File::options().create(true).write(true).truncate(false).open(path).unwrap();
         file.set_len(len).unwrap();
         let used = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(used);
         file.set_times(FileTimes::new().set_accessed(used)).unwrap();
@@ -264,6 +267,8 @@ mod tests {
         others.push(path(&cache, &[b"a folder"]).join(file_name(&[b"inside"])));
         others.iter().for_each(|path| plant(path, MAX_BYTES, 1 << 33));
         let link = path(&cache, &[b"a link"]);
+        // On Windows, making a link takes a privilege.
+        #[cfg(unix)]
         std::os::unix::fs::symlink(&others[0], &link).unwrap();
 
         cache.store(&[b"first"], b"value");
@@ -272,7 +277,7 @@ mod tests {
         plant(&path(&cache, &[b"full"]), MAX_BYTES, 1 << 33);
         cache.store(&[b"third"], b"value");
         assert!(cache.load(&[b"first"]).is_none());
-        assert!(others.iter().chain([&link]).all(|path| path.exists()));
+        assert!(others.iter().all(|path| path.exists()) && link.exists() == cfg!(unix));
     }
 
     #[test]

@@ -457,7 +457,6 @@ fn stored(rig: &mut Rig, source: &Source, cache: &DiskCache) -> (u32, Arc<Functi
 }
 
 pub(super) fn a_cached_kernel_is_the_same_and_a_damaged_one_is_rebuilt(rig: &mut Rig) {
-    use std::os::unix::fs::MetadataExt;
     let folder = tempfile::tempdir().unwrap();
     let cache = DiskCache { folder: Some(folder.path().into()) };
     let [seven, eight] =
@@ -465,9 +464,9 @@ pub(super) fn a_cached_kernel_is_the_same_and_a_damaged_one_is_rebuilt(rig: &mut
 
     let (value, fresh) = stored(rig, &seven, &cache);
     let entry = std::fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
-    let inode = entry.metadata().unwrap().ino();
+    let file = same_file::Handle::from_path(&entry).unwrap();
     let (again, cached) = stored(rig, &seven, &cache);
-    assert_eq!(entry.metadata().unwrap().ino(), inode, "a hit stores nothing");
+    assert_eq!(same_file::Handle::from_path(&entry).unwrap(), file, "a hit stores nothing");
     assert_eq!((value, again, &fresh.limits, &fresh.parameters), (7, 7, &cached.limits, &cached.parameters));
     assert_eq!(stored(rig, &eight, &cache).0, 8);
 

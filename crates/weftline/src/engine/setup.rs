@@ -40,7 +40,8 @@ pub(crate) struct DeviceInfo {
 
 impl Engine {
     pub fn new(settings: Settings) -> Result<Self> {
-        let (cores, host_bytes) = (std::thread::available_parallelism().map_or(1, usize::from), host_bytes());
+        let (cores, host_bytes) =
+            (std::thread::available_parallelism().map_or(1, usize::from), crate::sys::memory_bytes());
         let host_memory = host_allocator(&settings);
         let shared_family =
             host_memory.as_ref().map(|driver| driver.description()).filter(|d| d.host_memory == HostMemory::Shared);
@@ -98,11 +99,6 @@ fn host_allocator(settings: &Settings) -> Option<Arc<dyn Driver>> {
         .filter(|driver| shares(driver) || is(driver, HostMemory::OwnPinned))
         .or(settings.drivers.iter().find(shares))
         .cloned()
-}
-
-fn host_bytes() -> usize {
-    let system = rustix::system::sysinfo();
-    (system.totalram as usize).saturating_add(system.totalswap as usize).saturating_mul(system.mem_unit as usize)
 }
 
 fn host_device(cores: usize, bytes: usize) -> DeviceInfo {

@@ -23,11 +23,10 @@ pub(super) fn drain_at_exit(shared: &Arc<Shared>) {
     executors.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(shared));
     executors.push(Arc::downgrade(shared));
     static REGISTERED: std::sync::Once = std::sync::Once::new();
-    // SAFETY: `drain` takes nothing and does not unwind.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(drain) });
+    REGISTERED.call_once(|| crate::sys::at_exit(drain));
 }
 
-extern "C" fn drain() {
+fn drain() {
     let executors: Vec<_> =
         EXECUTORS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
     let start = Instant::now();

@@ -12,7 +12,6 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::issue::Role;
-use super::prefetch::prefetch;
 use super::state::State;
 use super::sync::thread_local;
 use super::task_context::inside_task;
@@ -20,6 +19,7 @@ use super::{Shared, run_user_code};
 use crate::backend::Region;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::OpId;
+use crate::sys::prefetch;
 use crate::trace::HostRow;
 
 /// Takes over an operation that has become ready.

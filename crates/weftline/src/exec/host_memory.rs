@@ -3,23 +3,27 @@
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-
 use crate::backend::{Allocation, Driver, HostMemory};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{self, Pages};
 
+/// What chunks are aligned and rounded to. The system's own pages may be larger, but two chunks never share one that is
+/// pinned, since only mappings of our own are.
 pub(super) const PAGE: usize = 4096;
-const HUGE_PAGE: usize = 2 << 20;
 
 pub(super) struct HostChunk {
     /// What the allocator returned; the pages start `offset` bytes in.
     base: NonNull<u8>,
     offset: usize,
     len: usize,
-    /// The driver that it came from, if not the operating system.
-    owner: Option<Arc<dyn Driver>>,
+    owner: Owner,
     /// Set once pinning has been tried: the driver that holds the pin, if it worked.
     pinner: OnceLock<Option<Arc<dyn Driver>>>,
+}
+
+enum Owner {
+    Driver(Arc<dyn Driver>),
+    System { _pages: Pages },
 }
 
 // SAFETY: a chunk only owns its memory. Who may touch which bytes is the planner's business, on any thread.
@@ -32,19 +36,19 @@ impl HostChunk {
     /// ordinary memory that they fall back to.
     pub fn new(driver: Option<&Arc<dyn Driver>>, len: usize) -> Result<Self> {
         let from_driver = driver.filter(|driver| len as u64 + PAGE as u64 <= driver.description().max_allocation);
-        let owned = from_driver.map(|driver| (driver.description().host_memory, driver.allocate_host(len + PAGE)));
-        let (base, owner) = match owned {
-            Some((_, Ok(base))) => (base, from_driver.cloned()),
+        let (base, owner) = match from_driver.map(|driver| (driver, driver.allocate_host(len + PAGE))) {
+            Some((driver, Ok(base))) => (base, Owner::Driver(driver.clone())),
             // A lost device needs none of its memory, and the host must go on.
-            Some((HostMemory::Shared, Err(error))) if error.kind() != ErrorKind::DeviceLost => return Err(error),
-            _ => (map_pages(len)?, None),
+            Some((driver, Err(error)))
+                if driver.description().host_memory == HostMemory::Shared && error.kind() != ErrorKind::DeviceLost =>
+            {
+                return Err(error);
+            }
+            _ => map_pages(len).map(|pages| (pages.start(), Owner::System { _pages: pages }))?,
         };
         let chunk = Self { base, offset: base.align_offset(PAGE), len, owner, pinner: OnceLock::new() };
-        if len >= HUGE_PAGE {
-            // SAFETY: the pages are ours, and this advice changes no contents. It may be refused, at no cost but speed.
-            let _ = unsafe { mm::madvise(chunk.pages().as_ptr().cast(), len, Advice::LinuxHugepage) };
-        }
-        if chunk.owner.is_some() {
+        sys::ask_for_huge_pages(chunk.pages().as_ptr(), len);
+        if matches!(chunk.owner, Owner::Driver(_)) {
             // SAFETY: the pages lie inside the allocation, which has one to spare for the alignment.
             unsafe { chunk.pages().write_bytes(0, len) };
         }
@@ -82,13 +86,10 @@ impl HostChunk {
     }
 }
 
-fn map_pages(len: usize) -> Result<NonNull<u8>> {
-    // SAFETY: a new private mapping, at an address that the kernel picks, disturbs nothing.
-    let mapped =
-        unsafe { mm::mmap_anonymous(std::ptr::null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) };
-    let refused =
-        || Error::new(ErrorKind::OutOfMemory, format!("the operating system refused {len} bytes of host memory"));
-    mapped.ok().and_then(|start| NonNull::new(start.cast())).ok_or_else(refused)
+fn map_pages(len: usize) -> Result<Pages> {
+    Pages::new(len).map_err(|_| {
+        Error::new(ErrorKind::OutOfMemory, format!("the operating system refused {len} bytes of host memory"))
+    })
 }
 
 impl Drop for HostChunk {
@@ -98,9 +99,8 @@ impl Drop for HostChunk {
             if let Some(Some(driver)) = self.pinner.get() {
                 driver.unpin(self.pages());
             }
-            match &self.owner {
-                Some(driver) => driver.free_host(self.base),
-                None => _ = mm::munmap(self.base.as_ptr().cast(), self.len),
+            if let Owner::Driver(driver) = &self.owner {
+                driver.free_host(self.base);
             }
         }
     }

@@ -8,12 +8,12 @@ use super::issue::Seat;
 use super::observed::Observed;
 use super::op::{Extra, Link, Op, Stage, Until};
 use super::pace::{Paces, Shape};
-use super::prefetch::prefetch;
 use super::pump::Pump;
 use super::state::State;
 use crate::backend::{Command, Description, MAX_BATCH, Marker, Route, Work};
 use crate::error::Error;
 use crate::ids::OpId;
+use crate::sys::prefetch;
 
 const MAX_COMPUTE_LANES: usize = 8;
 /// The compute lanes, then one for uploads and one for downloads.

@@ -8,7 +8,6 @@
 //! No wake-up can be lost, because every section under the lock ends in `unlock`, which compares the work there is with
 //! the threads that are awake, and a thread goes to sleep only after saying so under the lock.
 
-mod cpu_clock;
 mod exit;
 mod external;
 mod host_memory;
@@ -21,7 +20,6 @@ mod observed;
 mod op;
 mod outcome;
 mod pace;
-mod prefetch;
 mod pump;
 mod replay;
 mod run;

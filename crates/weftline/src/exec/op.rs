@@ -10,11 +10,11 @@ use super::external::Start;
 use super::memory::Backing;
 use super::outcome::{Failure, Outcome};
 use super::pace::Shape;
-use super::prefetch::prefetch;
 use super::replay::Replay;
 use crate::backend::{Command, Driver, NativeCall, Route, Work};
 use crate::error::Caller;
 use crate::ids::{MemoryId, OpId};
+use crate::sys::prefetch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) enum Site {

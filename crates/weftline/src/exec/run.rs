@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use super::op::{Job, Site, WorkerId};
 use super::pace::Shape;
-use super::prefetch::prefetch;
 use super::state::State;
 use super::sync::{self, Mutex};
 use crate::error::Result;
 use crate::ids::OpId;
+use crate::sys::prefetch;
 use crate::trace::HostRow;
 
 /// A launch that takes no longer than this is not worth waking a thread for. The model checker has no clock to go by.

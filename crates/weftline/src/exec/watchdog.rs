@@ -12,10 +12,10 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::Shared;
-use super::cpu_clock::CpuClock;
 use super::run::Age;
 use super::state::{Effects, State};
 use super::sync::{self, thread};
+use crate::sys::CpuClock;
 
 const TICK: Duration = Duration::from_millis(1);
 /// Ticks that it lingers for, and that it allows tasks while every core is busy.

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::cpu_clock::CpuClock;
 use super::issue::Role;
 use super::op::{Chore, Job};
 use super::pace::Paces;
@@ -20,6 +19,7 @@ use super::{Shared, run_user_code};
 use crate::backend::host;
 use crate::error::Result;
 use crate::ids::OpId;
+use crate::sys::CpuClock;
 
 /// How long a thread looks for more work before it sleeps.
 const SPIN: Duration = Duration::from_micros(60);

@@ -1,15 +1,15 @@
 //! The trace's file: one that no other runtime has, and that is a whole JSON array after every write.
 
 use std::ffi::OsString;
-use std::fs::{File, TryLockError};
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys;
 
 /// Each write ends with this, and the next one begins by overwriting it.
 const CLOSING: &[u8] = b"\n]\n";
@@ -50,12 +50,17 @@ impl TraceFile {
         let len = self.len + text.len() as u64;
         text.extend_from_slice(CLOSING);
         // On a full disk, what was whole before stays so.
-        self.file.write_all_at(text, self.len).inspect_err(|_| {
-            _ = self.file.set_len(self.len).and_then(|()| self.file.write_all_at(CLOSING, self.len));
+        self.write_at_end(text).inspect_err(|_| {
+            _ = self.file.set_len(self.len).and_then(|()| self.write_at_end(CLOSING));
         })?;
         self.len = len;
         text.clear();
         Ok(())
+    }
+
+    fn write_at_end(&mut self, text: &[u8]) -> io::Result<()> {
+        self.file.seek(SeekFrom::Start(self.len))?;
+        self.file.write_all(text)
     }
 }
 
@@ -73,14 +78,10 @@ fn claim(wanted: &Path) -> io::Result<(File, PathBuf)> {
     let next = next.get_or_insert_default().entry(key).or_default();
     loop {
         let path = if *next == 0 { base.clone() } else { tagged(&base, &next.to_string()) };
-        let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+        // Where files cannot be locked, ranks and numbers still keep traces apart.
+        let file = sys::open_as_only_writer(&path)?;
         *next += 1;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => continue,
-            // Many clusters' file systems have no locks. Ranks and numbers still keep their traces apart.
-            Err(TryLockError::Error(error)) => tracing::debug!("{} cannot be locked: {error}", path.display()),
-            Ok(()) => {}
-        }
+        let Some(file) = file else { continue };
         if path != base {
             tracing::warn!("{} is another runtime's trace, so this one's is {}", base.display(), path.display());
         }

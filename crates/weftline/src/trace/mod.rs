@@ -188,10 +188,9 @@ impl Inbox {
 
 /// For runtimes that are never dropped: those in statics, and all of them at `process::exit`. Exit handlers run newest
 /// first, so this one follows the executor's, which lets the devices finish.
-#[expect(unsafe_code)]
 fn close_at_exit(inbox: &Arc<Inbox>) {
     static OPEN: Mutex<Vec<Weak<Inbox>>> = Mutex::new(Vec::new());
-    extern "C" fn close_all() {
+    fn close_all() {
         let open: Vec<_> = OPEN.lock().iter().filter_map(Weak::upgrade).collect();
         open.iter().filter(|inbox| inbox.process == std::process::id()).for_each(|inbox| inbox.deliver(Record::Closed));
     }
@@ -200,6 +199,5 @@ fn close_at_exit(inbox: &Arc<Inbox>) {
     open.retain(|other| other.strong_count() > 0);
     open.push(Arc::downgrade(inbox));
     static REGISTERED: Once = Once::new();
-    // SAFETY: `close_all` takes nothing and does not unwind.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(close_all) });
+    REGISTERED.call_once(|| crate::sys::at_exit(close_all));
 }

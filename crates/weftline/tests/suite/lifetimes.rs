@@ -73,6 +73,7 @@ fn a_kernel_serves_several_runtimes_in_turn() -> Result<()> {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_runtime_leaves_no_thread_behind() {
     process::alone(|| {
         let (rt, q) = setup();

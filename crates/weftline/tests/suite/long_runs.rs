@@ -1,7 +1,5 @@
 //! Cost does not grow with history. Each test has a process to itself, because it counts for all of it.
 
-use std::time::Duration;
-
 use weftline::*;
 
 use crate::process::{self, alone};
@@ -162,11 +160,12 @@ fn steady_launches_do_not_allocate() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn an_idle_or_blocked_runtime_sleeps() {
     let falls_asleep = || {
         eventually(|| {
             let before = process::switches_if_asleep();
-            std::thread::sleep(Duration::from_millis(300));
+            std::thread::sleep(std::time::Duration::from_millis(300));
             before.is_some() && before == process::switches_if_asleep()
         });
     };

@@ -11,11 +11,16 @@ use crate::compilers::with_driver;
 use crate::process;
 use crate::support::*;
 
-/// A function of a library that the runtime has loaded already.
-unsafe fn driver_function<F: Copy>(library: &std::ffi::CStr, name: &std::ffi::CStr) -> F {
-    let address = unsafe { libc::dlsym(libc::dlopen(library.as_ptr(), libc::RTLD_NOW), name.as_ptr()) };
-    assert!(!address.is_null());
-    unsafe { std::mem::transmute_copy(&address) }
+const CUDA: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+const OPENCL: &str = cfg_select! {
+    windows => { "OpenCL.dll" }
+    target_os = "macos" => { "/System/Library/Frameworks/OpenCL.framework/OpenCL" }
+    _ => { "libOpenCL.so.1" }
+};
+
+/// A function of a library that the runtime has loaded already, and so keeps loaded.
+unsafe fn driver_function<F: Copy>(library: &str, name: &str) -> F {
+    unsafe { *libloading::Library::new(library).unwrap().get(name).unwrap() }
 }
 
 /// Copies the task's range 0 to its range 1 with the driver's own call.
@@ -25,11 +30,10 @@ fn copy(task: &mut NativeTask<'_>, bytes: usize) -> Result<()> {
     type OpenCl = unsafe extern "C" fn(Handle, Handle, Handle, usize, usize, usize, u32, Handle, Handle) -> i32;
     let status = if let Ok(stream) = task.cuda_stream() {
         let (from, to) = (task.address(0)?, task.address(1)?);
-        unsafe { driver_function::<Cuda>(c"libcuda.so.1", c"cuMemcpyDtoDAsync_v2")(to, from, bytes, stream) }
+        unsafe { driver_function::<Cuda>(CUDA, "cuMemcpyDtoDAsync_v2")(to, from, bytes, stream) }
     } else {
         let (queue, from, to) = (task.opencl_queue()?, task.opencl_buffer(0)?, task.opencl_buffer(1)?);
-        let (copy, none) =
-            (unsafe { driver_function::<OpenCl>(c"libOpenCL.so.1", c"clEnqueueCopyBuffer") }, Handle::default());
+        let (copy, none) = (unsafe { driver_function::<OpenCl>(OPENCL, "clEnqueueCopyBuffer") }, Handle::default());
         unsafe { copy(queue, from.0, to.0, from.1, to.1, bytes, 0, none, none) }
     };
     assert_eq!(status, 0);

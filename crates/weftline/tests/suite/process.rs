@@ -79,6 +79,7 @@ pub fn heap_bytes() -> usize {
     LIVE_BYTES.load(Relaxed)
 }
 
+#[cfg(target_os = "linux")]
 fn status_field(status: &str, name: &str) -> usize {
     let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     line.split_whitespace().next().unwrap().parse().unwrap()
@@ -86,10 +87,11 @@ fn status_field(status: &str, name: &str) -> usize {
 
 /// All memory that the process has touched, the drivers' too.
 pub fn resident_bytes() -> usize {
-    status_field(&std::fs::read_to_string("/proc/self/status").unwrap(), "VmRSS:") << 10
+    memory_stats::memory_stats().unwrap().physical_mem
 }
 
 /// The status of each thread that the runtime has named as its own.
+#[cfg(target_os = "linux")]
 pub fn runtime_threads() -> Vec<String> {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
     let statuses = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
@@ -97,6 +99,7 @@ pub fn runtime_threads() -> Vec<String> {
 }
 
 /// How often the runtime's threads have left a core, or `None` while one of them is awake.
+#[cfg(target_os = "linux")]
 pub fn switches_if_asleep() -> Option<usize> {
     let switches = |status: &String| {
         let both = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"].map(|name| status_field(status, name));

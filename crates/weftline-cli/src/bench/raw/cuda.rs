@@ -15,7 +15,7 @@ const STREAM_NON_BLOCKING: u32 = 1;
 const EVENT_DISABLE_TIMING: u32 = 2;
 
 library! {
-    Api from ["libcuda.so.1"];
+    Api from super::library::CUDA;
     fn cuInit(u32) -> i32;
     fn cuDeviceGet(*mut i32, i32) -> i32;
     fn cuDeviceGetAttribute(*mut i32, i32, i32) -> i32;
@@ -49,7 +49,7 @@ library! {
 }
 
 library! {
-    Nvrtc from ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"];
+    Nvrtc from super::library::NVRTC;
     fn nvrtcCreateProgram(*mut usize, *const c_char, *const c_char, i32, *const c_void, *const c_void) -> i32;
     fn nvrtcCompileProgram(usize, i32, *const *const c_char) -> i32;
     fn nvrtcGetProgramLogSize(usize, *mut usize) -> i32;

@@ -1,5 +1,17 @@
 //! Drivers are loaded when first needed, so that the command starts without them.
 
+pub(super) const CUDA: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1"] };
+pub(super) const NVRTC: &[&str] = if cfg!(windows) {
+    &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
+} else {
+    &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"]
+};
+pub(super) const OPENCL: &[&str] = cfg_select! {
+    windows => { &["OpenCL.dll"] }
+    target_os = "macos" => { &["/System/Library/Frameworks/OpenCL.framework/OpenCL"] }
+    _ => { &["libOpenCL.so.1", "libOpenCL.so"] }
+};
+
 /// Declares a table of C functions, and `load`, which fills it from the first of these libraries that opens. The
 /// library is never closed, since a driver's threads may outlive its last user.
 macro_rules! library {
@@ -13,7 +25,7 @@ macro_rules! library {
         impl $table {
             fn load() -> anyhow::Result<Self> {
                 // SAFETY: these are the vendors' libraries, which are made to be loaded so.
-                let library = $files.into_iter().find_map(|file| unsafe { libloading::Library::new(file) }.ok());
+                let library = $files.iter().find_map(|file| unsafe { libloading::Library::new(*file) }.ok());
                 let library = library.ok_or_else(|| anyhow::anyhow!("cannot load {}", $files.join(" or ")))?;
                 let library = std::mem::ManuallyDrop::new(library);
                 // SAFETY: each declaration agrees with the vendor's header, with handles as pointer-sized integers.

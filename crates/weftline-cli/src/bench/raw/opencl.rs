@@ -18,7 +18,7 @@ const MEM_ALLOC_HOST_PTR: u64 = 1 << 4;
 const MAP_READ_WRITE: u64 = 3;
 
 library! {
-    Api from ["libOpenCL.so.1", "libOpenCL.so"];
+    Api from super::library::OPENCL;
     fn clGetPlatformIDs(u32, *mut usize, *mut u32) -> i32;
     fn clGetDeviceIDs(usize, u64, u32, *mut usize, *mut u32) -> i32;
     fn clGetDeviceInfo(usize, u32, usize, *mut u8, *mut usize) -> i32;

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use crate::backend::symbols::{self, symbols};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::libraries;
 
 pub(super) type Status = i32;
 
@@ -205,7 +206,7 @@ impl Api {
         static API: OnceLock<Result<Api, String>> = OnceLock::new();
         let api = API.get_or_init(|| {
             let library =
-                symbols::open("libcuda.so.1").map_err(|why| format!("no CUDA driver is installed ({why})"))?;
+                symbols::open(libraries::cuda::DRIVER).map_err(|why| format!("no CUDA driver is installed ({why})"))?;
             Self::load(library).map_err(|why| format!("the driver is older than CUDA 12: {why}"))
         });
         api.as_ref().map_err(String::clone)

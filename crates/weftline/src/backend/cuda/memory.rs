@@ -75,7 +75,8 @@ impl Memory {
     }
 
     pub fn remove_user(&self) {
-        if self.users.fetch_sub(1, Ordering::Relaxed) == 1 {
+        // The last user's trim must follow the frees that the others have sent.
+        if self.users.fetch_sub(1, Ordering::AcqRel) == 1 {
             self.trim();
         }
     }

@@ -1,8 +1,7 @@
 //! Finding NVRTC, and compiling CUDA C++ with it.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, CString, c_char};
 use std::path::{Path, PathBuf};
 use std::ptr::null;
 
@@ -11,6 +10,7 @@ use parking_lot::Mutex;
 use super::api::{Handle, SUCCESS, Status};
 use crate::backend::symbols::{self, c_string, from_c, symbols};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::libraries::cuda as libraries;
 
 symbols! {
     struct Nvrtc;
@@ -65,17 +65,17 @@ impl Compiler {
         static FOUND: Mutex<BTreeMap<Target, Option<&'static Compiler>>> = Mutex::new(BTreeMap::new());
         let majors = || (12..=target.driver_version / 1000).rev();
         let found = *FOUND.lock().entry(target).or_insert_with(|| {
-            let in_toolkits = toolkits().flat_map(|root| [root.join("lib64"), root.join("lib")]);
+            let in_toolkits =
+                toolkits().flat_map(|root| libraries::LIBRARY_FOLDERS.iter().map(move |folder| root.join(folder)));
             // The empty folder leaves the search to the system's loader.
             let folders: Vec<PathBuf> = [PathBuf::new()].into_iter().chain(in_toolkits).collect();
-            let mut paths =
-                majors().flat_map(|major| folders.iter().map(move |f| f.join(format!("libnvrtc.so.{major}"))));
+            let mut paths = majors().flat_map(|major| folders.iter().map(move |f| f.join(libraries::nvrtc(major))));
             paths
                 .find_map(|path| Self::open(&path, target.architecture))
                 .map(|compiler| &*Box::leak(Box::new(compiler)))
         });
         found.ok_or_else(|| {
-            let names: Vec<_> = majors().map(|major| format!("libnvrtc.so.{major}")).collect();
+            let names: Vec<_> = majors().map(libraries::nvrtc).collect();
             let (names, architecture) = (names.join(" or "), target.architecture);
             let message = format!(
                 "CUDA source needs NVRTC, and no {names} that compiles for sm_{architecture} was found; \
@@ -156,7 +156,7 @@ impl Compiler {
 
 fn toolkits() -> impl Iterator<Item = PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-    named.filter(|root| root.is_absolute()).chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from))
+    named.filter(|root| root.is_absolute()).chain(libraries::USUAL_TOOLKITS.iter().map(PathBuf::from))
 }
 
 impl Nvrtc {
@@ -175,20 +175,13 @@ impl Nvrtc {
         // SAFETY: each number is given a place.
         unsafe { self.nvrtcVersion(&mut major, &mut minor) };
         // If it is missing, the log of the first compilation says so.
-        let _ = symbols::open(path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}")));
+        let _ = symbols::open(path.with_file_name(libraries::nvrtc_builtins(major, minor)));
     }
 
     /// The headers beside this library if it has any, or else any toolkit's.
     fn include_folders(&self) -> impl Iterator<Item = PathBuf> {
-        // SAFETY: `Dl_info` is plain pointers, and the file's name lasts as long as the library.
-        let library = unsafe {
-            let mut place: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(self.nvrtcCompileProgram as *const _, &mut place);
-            (!place.dli_fname.is_null())
-                .then(|| Path::new(OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes())))
-        };
-        let library = library.and_then(|path| path.canonicalize().ok());
-        // Debian keeps libraries one folder deeper than NVIDIA does.
+        let library = libraries::file_of(self.nvrtcCompileProgram as *const _);
+        // Debian, and CUDA 13 on Windows, keep libraries one folder deeper.
         let beside = library.iter().flat_map(|path| path.ancestors().skip(2).take(2)).map(Path::to_owned);
         let include =
             beside.chain(toolkits()).map(|root| root.join("include")).find(|f| f.join("cuda_fp16.h").exists());

@@ -118,7 +118,7 @@ fn a_pitch_may_exceed_the_drivers() {
 #[ignore = "needs a CUDA device"]
 fn the_users_own_context_stays_current() {
     let (mut rig, api) = (rig(), Api::get().unwrap());
-    let library = crate::backend::symbols::open("libcuda.so.1").unwrap();
+    let library = crate::backend::symbols::open(crate::sys::libraries::cuda::DRIVER).unwrap();
     // SAFETY: the types are those of `cuda.h`, and the context is destroyed once.
     unsafe {
         let create = library.get::<unsafe extern "C" fn(*mut Handle, u32, i32) -> i32>("cuCtxCreate_v2").unwrap();
@@ -155,7 +155,7 @@ fn work_goes_on_while_the_user_captures_a_stream() {
     }
     let (mut rig, api) = (rig(), Api::get().unwrap());
     let x = rig.upload(&[5u8]);
-    let library = crate::backend::symbols::open("libcuda.so.1").unwrap();
+    let library = crate::backend::symbols::open(crate::sys::libraries::cuda::DRIVER).unwrap();
     // SAFETY: the types are those of `cuda.h`, and the stream is this test's own.
     unsafe {
         let begin = library.get::<unsafe extern "C" fn(Handle, u32) -> i32>("cuStreamBeginCapture_v2").unwrap();

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::backend::symbols::{self, from_c, symbols};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::libraries;
 
 /// Any OpenCL object.
 pub(super) type Handle = *mut c_void;
@@ -144,7 +145,7 @@ impl Api {
         static API: OnceLock<Result<Api, String>> = OnceLock::new();
         let api = API.get_or_init(|| {
             let library =
-                symbols::open("libOpenCL.so.1").map_err(|why| format!("no OpenCL loader is installed ({why})"))?;
+                symbols::open(libraries::OPENCL).map_err(|why| format!("no OpenCL loader is installed ({why})"))?;
             Self::load(library).map_err(|why| format!("the OpenCL loader is older than 1.2: {why}"))
         });
         api.as_ref().map_err(String::clone)

@@ -1,0 +1,15 @@
+//! Everything that differs between operating systems and processors. No other module asks which it runs on.
+
+mod cpu_clock;
+mod exit;
+mod files;
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+pub(crate) mod libraries;
+mod memory;
+mod prefetch;
+
+pub(crate) use self::cpu_clock::CpuClock;
+pub(crate) use self::exit::at_exit;
+pub(crate) use self::files::{open_as_only_writer, stamp_access};
+pub(crate) use self::memory::{Pages, ask_for_huge_pages, memory_bytes};
+pub(crate) use self::prefetch::prefetch;
