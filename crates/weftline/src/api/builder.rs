@@ -1,30 +1,15 @@
-//! A runtime's settings, and finding its devices.
+//! A runtime's settings.
 
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use super::runtime::{Owner, select};
+use super::runtime::Owner;
 use super::{Device, Runtime, label};
 use crate::backend::cache::DiskCache;
-use crate::backend::{Backend, Driver};
+use crate::backend::registry::{Inventory, select};
 use crate::engine::{Engine, Settings};
 use crate::error::Result;
 use crate::exec::{Label, Pressure};
-
-type Found = Result<Vec<Arc<dyn Driver>>, String>;
-
-/// Drivers are looked for once, and their contexts are shared by every runtime of the process.
-static FOUND: LazyLock<[(Backend, Found); 2]> = LazyLock::new(|| {
-    #[cfg(feature = "cuda")]
-    let cuda = crate::backend::cuda::discover();
-    #[cfg(not(feature = "cuda"))]
-    let cuda = Err("weftline was built without its `cuda` feature".into());
-    #[cfg(feature = "opencl")]
-    let opencl = crate::backend::opencl::discover();
-    #[cfg(not(feature = "opencl"))]
-    let opencl = Err("weftline was built without its `opencl` feature".into());
-    [(Backend::Cuda, cuda), (Backend::OpenCl, opencl)]
-});
 
 /// The settings of a [`Runtime`], from [`Runtime::builder`].
 #[derive(Debug, Clone)]
@@ -149,34 +134,31 @@ impl RuntimeBuilder {
         self.start(at_drop).map_err(|error| error.at(at_drop.caller))
     }
 
-    fn simulated_drivers(&self) -> Option<Vec<Arc<dyn Driver>>> {
+    fn simulated_devices(&self) -> Option<Inventory> {
         #[cfg(feature = "sim")]
-        return self.simulator.as_ref().map(crate::sim::Simulator::drivers);
+        return self.simulator.as_ref().map(|sim| Inventory { drivers: sim.drivers(), ..Inventory::default() });
         #[cfg(not(feature = "sim"))]
         None
     }
 
     fn start(self, at_drop: Label) -> Result<Runtime> {
-        let simulated = self.simulated_drivers();
-        let (found, from_environment) =
-            if simulated.is_some() { (&[][..], None) } else { (&FOUND[..], variable("WEFTLINE_DEVICE")) };
-        let first_is_best = simulated.is_some();
-        let drivers =
-            simulated.unwrap_or_else(|| found.iter().flat_map(|(_, found)| found.iter().flatten().cloned()).collect());
-        let missing: Arc<[_]> =
-            found.iter().filter_map(|(backend, found)| Some((*backend, found.as_ref().err()?.clone()))).collect();
-
-        let backends: Vec<_> =
-            [Backend::Host].into_iter().chain(drivers.iter().map(|driver| driver.description().backend)).collect();
-        let default_device = match (&self.default_device, from_environment) {
-            (Some(selector), _) => select(selector, &backends, &missing)?,
-            (None, Some(selector)) => {
-                select(&selector, &backends, &missing).map_err(|error| error.about("WEFTLINE_DEVICE"))?
+        let (inventory, from_environment) = match self.simulated_devices() {
+            Some(simulated) => {
+                let first = simulated.drivers.first().map_or("host", |_| "sim:0");
+                (simulated, Some(first.into()))
             }
-            (None, None) if first_is_best => drivers.len().min(1),
-            (None, None) => fastest(&drivers),
+            None => (Inventory::of_this_machine(), variable("WEFTLINE_DEVICE")),
+        };
+        let backends = inventory.backends();
+        let default_device = match (&self.default_device, from_environment) {
+            (Some(selector), _) => select(selector, &backends, &inventory.missing)?,
+            (None, Some(selector)) => {
+                select(&selector, &backends, &inventory.missing).map_err(|error| error.about("WEFTLINE_DEVICE"))?
+            }
+            (None, None) => inventory.fastest(),
         };
 
+        let Inventory { drivers, missing } = inventory;
         let engine = Engine::new(Settings {
             drivers,
             default_device,
@@ -194,13 +176,4 @@ impl RuntimeBuilder {
         tracing::debug!(?devices, ?missing, default_device, "the runtime has started");
         Ok(Runtime { devices, default_device, missing })
     }
-}
-
-/// CUDA, then OpenCL's GPUs, then its CPUs, then the host; the first of equals.
-fn fastest(drivers: &[Arc<dyn Driver>]) -> usize {
-    let merit = |index: &usize| {
-        let device = drivers[index - 1].description();
-        (device.backend == Backend::Cuda, !device.is_cpu, device.speed)
-    };
-    (1..=drivers.len()).rev().max_by_key(merit).unwrap_or(0)
 }

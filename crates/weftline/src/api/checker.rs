@@ -12,7 +12,7 @@ use super::access::Access;
 use super::launch::host_task;
 use super::transfers::copy_task;
 use super::{AnyArg, AnyView, Buffer, Reads};
-use crate::backend::{Argument, Backend, Work};
+use crate::backend::{Argument, Work};
 use crate::engine::{BufferCore, Engine, Task};
 use crate::error::Result;
 use crate::exec::Tally;
@@ -46,7 +46,7 @@ fn noise(len: usize, argument: usize, run: usize) -> Vec<u8> {
 /// The tasks that do `launch` and check it. The spans in `repeats` are copies of earlier ones.
 pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> Result<Vec<Task>> {
     // Rust code gets slices: it cannot write a read, and would notice room in place of an empty range.
-    let is_device_code = matches!(engine.devices[launch.device].description.backend, Backend::Cuda | Backend::OpenCl);
+    let is_device_code = !engine.devices[launch.device].description.dialect.runs_rust();
     let (label, mut watched) = (launch.label, watched_ranges(&launch, repeats));
     watched.retain(|range| range.len > 0 || is_device_code);
     let needs_two = |range: &Watched| {

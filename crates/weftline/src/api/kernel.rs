@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::compile::Variants;
 use super::outcome::run_task_code;
 use super::unpack::Unpacker;
 use super::{Args, Device, Grid, Outcome};
-use crate::backend::{Code, Launch, Parameter, Region};
+use crate::backend::{Code, Format, Launch, Parameter, Region};
+use crate::engine::{Built, Variants};
 use crate::error::Result;
 use crate::exec::Label;
 
@@ -34,37 +34,37 @@ impl<A: Args> Kernel<A> {
     /// OpenCL C source.
     #[must_use]
     pub fn opencl(self, source: &str) -> Self {
-        self.change(|variants| variants.opencl.source = Some(Code::OpenCl(source.into())))
+        self.with_code(Code::OpenCl(source.into()))
     }
 
     /// A SPIR-V module for OpenCL. Where a device takes none, the OpenCL source is used, if there is any.
     #[must_use]
     pub fn spirv(self, module: &[u8]) -> Self {
-        self.change(|variants| variants.opencl.module = Some(Code::SpirV(module.into())))
+        self.with_code(Code::SpirV(module.into()))
     }
 
     /// Options for the OpenCL compiler, such as `-cl-fast-relaxed-math` or `-DN=4`.
     #[must_use]
     pub fn opencl_options(self, options: &[&str]) -> Self {
-        self.change(|variants| variants.opencl.options = options.iter().map(|option| option.to_string()).collect())
+        self.with_options(Format::OpenCl, options)
     }
 
     /// CUDA C++ source, for NVRTC. The entry point is `extern "C"`.
     #[must_use]
     pub fn cuda(self, source: &str) -> Self {
-        self.change(|variants| variants.cuda.source = Some(Code::Cuda(source.into())))
+        self.with_code(Code::Cuda(source.into()))
     }
 
     /// PTX, which needs no NVRTC. It is used in preference to the CUDA source.
     #[must_use]
     pub fn ptx(self, module: &str) -> Self {
-        self.change(|variants| variants.cuda.module = Some(Code::Ptx(module.into())))
+        self.with_code(Code::Ptx(module.into()))
     }
 
     /// Options for NVRTC, such as `--use_fast_math` or `-DN=4`.
     #[must_use]
     pub fn cuda_options(self, options: &[&str]) -> Self {
-        self.change(|variants| variants.cuda.options = options.iter().map(|option| option.to_string()).collect())
+        self.with_options(Format::Cuda, options)
     }
 
     /// Rust code for the host device. It is called once per launch, with whole slices, and may use rayon.
@@ -76,7 +76,7 @@ impl<A: Args> Kernel<A> {
                 Unpacker::with(launch, regions, |from| body(Grid::from_geometry(&launch.geometry), A::view(from)))
             })
         };
-        self.change(|variants| variants.host = Some(Code::Rust(Arc::new(call))))
+        self.with_code(Code::Rust(Arc::new(call)))
     }
 
     /// Compiles the kernel for a device now, so that its first launch does not.
@@ -85,7 +85,7 @@ impl<A: Args> Kernel<A> {
     /// `Build`, with the compiler's log; `Unsupported` if it has no variant for the device.
     #[track_caller]
     pub fn build(&self, device: &Device) -> Result<()> {
-        self.0.built_for(device, self.label()).map(drop)
+        self.built_for(device, self.label()).map(drop)
     }
 
     /// The parameters of its device code, or `None` where the driver cannot tell.
@@ -94,7 +94,7 @@ impl<A: Args> Kernel<A> {
     /// As for [`build`](Self::build).
     #[track_caller]
     pub fn parameters(&self, device: &Device) -> Result<Option<&[Parameter]>> {
-        Ok(self.0.built_for(device, self.label())?.function.parameters.as_deref())
+        Ok(self.built_for(device, self.label())?.function.parameters.as_deref())
     }
 
     #[track_caller]
@@ -103,10 +103,17 @@ impl<A: Args> Kernel<A> {
         super::label(self.0.name)
     }
 
-    fn change(self, change: impl FnOnce(&mut Variants)) -> Self {
-        let mut variants = self.0.unbuilt();
-        change(&mut variants);
-        Self(Arc::new(variants), PhantomData)
+    #[inline]
+    pub(super) fn built_for(&self, device: &Device, label: Label) -> Result<&Built> {
+        self.0.built_for(device.engine(), device.index, label)
+    }
+
+    fn with_code(self, code: Code) -> Self {
+        Self(Arc::new(self.0.with_code(code)), PhantomData)
+    }
+
+    fn with_options(self, source: Format, options: &[&str]) -> Self {
+        Self(Arc::new(self.0.with_options(source, options)), PhantomData)
     }
 }
 

@@ -7,13 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::args::Packer;
-use super::compile::{Built, host_function};
 use super::grid::refuse_launch;
 use super::outcome::run_task_code;
 use super::unpack::Unpacker;
 use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, checker, label, refusal, signature};
-use crate::backend::{Backend, Function, Geometry, Launch, Region, Work};
-use crate::engine::{Action, Engine, Task};
+use crate::backend::{Function, Geometry, Launch, Region, Work, host};
+use crate::engine::{Action, Built, Engine, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Label, Tally};
 
@@ -41,7 +40,7 @@ impl Queue {
         let mut task = Task::new(self.device().index, label);
         let mut packer = Packer::new(self.engine(), &mut task);
         packer.pack(args)?;
-        let launch = self.check_launch(kernel.0.built_for(self.device(), label)?, &grid.into(), &mut packer, label)?;
+        let launch = self.check_launch(kernel.built_for(self.device(), label)?, &grid.into(), &mut packer, label)?;
         let repeats = std::mem::take(&mut packer.repeats);
         drop(packer);
         match launch {
@@ -65,13 +64,13 @@ impl Queue {
         packer: &mut Packer<'_>,
         label: Label,
     ) -> Result<Option<Launch>> {
-        let (backend, function) = (self.device().backend(), &built.function);
-        let geometry = grid.geometry(&function.limits, backend == Backend::Cuda, label)?;
-        check_arguments(function, packer, !matches!(backend, Backend::Cuda | Backend::OpenCl), label)?;
+        let (dialect, function) = (self.device().info().description.dialect, &built.function);
+        let geometry = grid.geometry(&function.limits, dialect.needs_group, label)?;
+        check_arguments(function, packer, dialect.runs_rust(), label)?;
         if let Some(parameters) = &function.parameters {
             let types = rustc_hash::FxBuildHasher.hash_one(&packer.types[..]) | 1;
             if built.checked.load(Relaxed) != types {
-                signature::check(&packer.types, parameters, backend)
+                signature::check(&packer.types, parameters, dialect)
                     .map_err(|why| refusal(label, ErrorKind::InvalidArgument, why))?;
                 built.checked.store(types, Relaxed);
             }
@@ -117,17 +116,16 @@ pub(super) fn host_task<A: Args, R: Outcome>(
 ) -> Result<Task> {
     // Never contended, since the replays of a graph run in order.
     let body = Mutex::new(body);
-    let function = host_function(Arc::new(move |launch: &Launch, regions: &[Region]| {
+    let function = Arc::new(host::function(Arc::new(move |launch: &Launch, regions: &[Region]| {
         // SAFETY: those who call a `HostFunction` promise this of the regions, and overlapping writes are refused below.
         run_task_code(|| unsafe { Unpacker::with(launch, regions, |from| body.lock()(A::view(from))) })
-    }));
+    })));
     let mut task = Task::new(0, label);
     let mut packer = Packer::new(engine, &mut task);
     packer.pack(args)?;
     check_arguments(&function, &packer, true, label)?;
     let arguments = std::mem::take(&mut packer.arguments);
     drop(packer);
-    task.work =
-        Work::Launch(Launch { function, geometry: Geometry { items: [1; 3], group: None, dimensions: 1 }, arguments });
+    task.work = Work::Launch(Launch { function, geometry: Geometry::new([1; 3], None, 1), arguments });
     Ok(task)
 }

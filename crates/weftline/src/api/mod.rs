@@ -5,7 +5,6 @@ mod args;
 mod buffer;
 mod builder;
 mod checker;
-mod compile;
 mod device;
 mod dynamic;
 mod event;

@@ -35,7 +35,7 @@ impl Queue {
     ) -> Result<Event> {
         let mut task = self.task(label("native"))?;
         let (label, backend) = (task.label, self.device().backend());
-        if backend == Backend::Host {
+        if self.device().info().driver.is_none() {
             return Err(refusal(label, ErrorKind::Unsupported, "the host has no driver to call; use `host_task`"));
         }
         let mut packer = Packer::new(self.engine(), &mut task);

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Buffer, Device, Element, RuntimeBuilder, check_may_wait, label};
+use crate::backend::registry::select;
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::exec::Label;
 use crate::{Backend, Stats};
 
@@ -128,21 +129,4 @@ impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runtime").field("devices", &self.devices).finish_non_exhaustive()
     }
-}
-
-/// The index of the device that `selector` names, among devices with these back ends.
-pub(super) fn select(selector: &str, backends: &[Backend], missing: &[(Backend, String)]) -> Result<usize> {
-    let (name, number) = selector.split_once(':').unwrap_or((selector, "0"));
-    let number = number.parse::<usize>().ok().filter(|_| !number.starts_with('+'));
-    let mut of_backend = (0..backends.len()).filter(|index| backends[*index].to_string() == name);
-    number.and_then(|number| of_backend.nth(number)).ok_or_else(|| {
-        let selector_of = |index: usize| match backends[index] {
-            Backend::Host => "host".into(),
-            backend => format!("{backend}:{}", backends[..index].iter().filter(|other| **other == backend).count()),
-        };
-        let known = (0..backends.len()).map(selector_of).collect::<Vec<_>>().join(", ");
-        let why = missing.iter().find(|(backend, _)| backend.to_string() == name);
-        let why = why.map(|(_, why)| format!(" ({why})")).unwrap_or_default();
-        Error::new(ErrorKind::DeviceNotFound, format!("there is no device {selector:?}{why}; the devices are {known}"))
-    })
 }

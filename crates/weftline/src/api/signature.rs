@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use crate::backend::{Backend, Parameter, ParameterKind};
+use crate::backend::{Dialect, Parameter, ParameterKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Passing {
@@ -93,9 +93,9 @@ fn opencl_scalar(type_name: &str) -> Option<(Scalar, u32)> {
 }
 
 /// Says what does not match, if anything.
-pub(super) fn check(arguments: &[ArgType], parameters: &[Parameter], backend: Backend) -> Result<(), String> {
+pub(super) fn check(arguments: &[ArgType], parameters: &[Parameter], dialect: &Dialect) -> Result<(), String> {
     let is_parameter =
-        |(_, argument): &(usize, &ArgType)| backend != Backend::Cuda || argument.passing != Passing::Local;
+        |(_, argument): &(usize, &ArgType)| dialect.local_takes_parameter || argument.passing != Passing::Local;
     let passed: Vec<_> = arguments.iter().enumerate().filter(is_parameter).collect();
     if passed.len() != parameters.len() {
         return Err(format!(

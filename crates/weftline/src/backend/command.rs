@@ -104,6 +104,12 @@ pub(crate) struct Geometry {
     pub dimensions: u8,
 }
 
+impl Geometry {
+    pub const fn new(items: [usize; 3], group: Option<[u32; 3]>, dimensions: u8) -> Self {
+        Self { items, group, dimensions }
+    }
+}
+
 /// A call's arguments, flattened in order.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Arguments {

@@ -16,6 +16,12 @@ pub(crate) struct Source {
     pub options: Arc<[String]>,
 }
 
+impl Source {
+    pub fn new(name: &str, code: Code, options: impl Into<Arc<[String]>>) -> Self {
+        Self { name: name.into(), code, options: options.into() }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum Code {
     OpenCl(Arc<str>),
@@ -24,6 +30,41 @@ pub(crate) enum Code {
     Ptx(Arc<str>),
     /// What the host device and simulated devices run.
     Rust(HostFunction),
+}
+
+impl Code {
+    pub fn format(&self) -> Format {
+        match self {
+            Self::OpenCl(_) => Format::OpenCl,
+            Self::SpirV(_) => Format::SpirV,
+            Self::Cuda(_) => Format::Cuda,
+            Self::Ptx(_) => Format::Ptx,
+            Self::Rust(_) => Format::Rust,
+        }
+    }
+}
+
+/// The kinds of [`Code`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Format {
+    OpenCl,
+    SpirV,
+    Cuda,
+    Ptx,
+    Rust,
+}
+
+impl Format {
+    /// The method of `Kernel` that takes such code, for messages.
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::OpenCl => "opencl",
+            Self::SpirV => "spirv",
+            Self::Cuda => "cuda",
+            Self::Ptx => "ptx",
+            Self::Rust => "host",
+        }
+    }
 }
 
 /// A kernel that is ready to launch on one device. It may be dropped while launches of it are unfinished, and may be

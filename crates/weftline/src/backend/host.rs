@@ -3,8 +3,45 @@
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Command, Function, Launch, Pitched, Region, Work};
+use weftline_launch::Limits;
+
+use super::{Backend, Command, Description, Dialect, Function, HostMemory, Launch, Pitched, Region, Work};
 use crate::error::{Error, ErrorKind, Result};
+
+/// The largest group that the host takes, so that a program which runs there is likely to run on a GPU.
+const GROUP_ITEMS: usize = 1024;
+/// The most work-group memory that one call of Rust code may ask for.
+const LOCAL_BYTES: u64 = 16 << 20;
+
+/// The host as a device, with so many cores and bytes of memory.
+pub(crate) fn description(cores: usize, bytes: usize) -> Description {
+    Description {
+        backend: Backend::Host,
+        dialect: &Dialect::RUST,
+        name: format!("host, {cores} {}", if cores == 1 { "core" } else { "cores" }),
+        platform: "Rust".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        is_cpu: true,
+        speed: 0,
+        compute_units: cores as u32,
+        has_f64: true,
+        has_int64_atomics: true,
+        rounds_f32_divide_sqrt: true,
+        memory_bytes: bytes as u64,
+        max_allocation: bytes as u64,
+        compute_lanes: 0,
+        lane_depth: 0,
+        batches: false,
+        family: None,
+        host_memory: HostMemory::Plain,
+    }
+}
+
+pub(crate) fn limits() -> Limits {
+    let mut limits = Limits::default();
+    (limits.max_group_items, limits.local_bytes) = (GROUP_ITEMS, LOCAL_BYTES);
+    limits
+}
 
 /// Rust code as a kernel. It catches its own panics.
 ///
@@ -13,7 +50,7 @@ pub(crate) type HostFunction = Arc<dyn Fn(&Launch, &[Region]) -> Result<()> + Se
 
 /// Rust code in the form that [`run`] launches.
 pub(crate) fn function(body: HostFunction) -> Function {
-    Function::new(Default::default(), None, Box::new(body))
+    Function::new(limits(), None, Box::new(body))
 }
 
 /// Does a command to its end.

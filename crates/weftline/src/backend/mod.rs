@@ -6,8 +6,10 @@
 //! fails the one command. No method panics, and each may be called from any thread.
 
 mod command;
+mod dialect;
 mod function;
 pub(crate) mod host;
+pub(crate) mod registry;
 
 #[cfg_attr(not(any(feature = "cuda", feature = "opencl")), allow(dead_code, reason = "only they compile kernels"))]
 pub(crate) mod cache;
@@ -32,8 +34,9 @@ use std::ptr::NonNull;
 use std::time::Instant;
 
 pub(crate) use command::*;
+pub(crate) use dialect::Dialect;
 #[allow(unused_imports)]
-pub(crate) use function::{Code, ExplainFault, FaultRecord, Function, Source};
+pub(crate) use function::{Code, ExplainFault, FaultRecord, Format, Function, Source};
 pub use function::{Parameter, ParameterKind};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -69,7 +72,9 @@ impl std::fmt::Display for Backend {
 /// The facts about a device that the layers above decide by. Known without making a context.
 #[derive(Debug, Clone)]
 pub(crate) struct Description {
+    /// For names and messages only. What a device can do is in the other fields.
     pub backend: Backend,
+    pub dialect: &'static Dialect,
     pub name: String,
     /// The OpenCL platform's name, or "CUDA".
     pub platform: String,
@@ -129,6 +134,11 @@ pub(crate) enum Mark {
 /// One device.
 pub(crate) trait Driver: Send + Sync {
     fn description(&self) -> &Description;
+
+    /// Whether this process may use it now. It may make a context to find out, so only a likely default is asked.
+    fn is_usable(&self) -> bool {
+        true
+    }
 
     /// Device memory, aligned to 128 bytes and usable on every lane at once. `bytes` is not zero.
     fn allocate(&self, bytes: usize) -> Result<Allocation>;

@@ -169,7 +169,7 @@ fn read_only(region: Region) -> Region {
 /// One item for each word of the first region, with the ranges and then the values as arguments.
 pub(super) fn launch(function: &Arc<Function>, regions: &[Region], values: &[u32]) -> Command {
     let list = regions.iter().map(|_| Argument::Range).chain(values.iter().map(|_| Argument::Value(4))).collect();
-    let geometry = Geometry { items: [regions[0].len / 4, 1, 1], group: Some([1; 3]), dimensions: 1 };
+    let geometry = Geometry::new([regions[0].len / 4, 1, 1], Some([1; 3]), 1);
     let arguments = Arguments { list, values: cast_slice(values).into() };
     command(Work::Launch(Launch { function: function.clone(), geometry, arguments }), regions)
 }
@@ -216,7 +216,7 @@ pub(super) fn values_local_memory_and_empty_ranges_arrive(rig: &mut Rig) {
     {
         let list = [Value(1), Count(2), Range, Range, Value(12), Value(4), Local(0), Local(3), Local(words * 4)];
         let values = [&[7], cast_slice(&[1u32, 2, 30]), bytes_of(&(words - 1))].concat();
-        let geometry = Geometry { items: [3, 1, 1], group: Some([3, 1, 1]), dimensions: 1 };
+        let geometry = Geometry::new([3, 1, 1], Some([3, 1, 1]), 1);
         let arguments = Arguments { list: list[..].into(), values: values.into() };
         rig.send(&command(Work::Launch(Launch { function: function.clone(), geometry, arguments }), &[out, other]));
         assert_eq!(rig.download::<u32>(out), [7032 + mark, 7031 + mark, 7030 + mark]);

@@ -9,6 +9,8 @@ mod buffer;
 #[cfg(feature = "sim")]
 mod dry;
 mod host_access;
+mod kernels;
+mod modules;
 mod program;
 mod refusal;
 mod setup;
@@ -24,6 +26,7 @@ pub(crate) use self::buffer::BufferCore;
 #[cfg(feature = "sim")]
 pub use self::dry::DryPlanner;
 pub(crate) use self::host_access::{HostBytes, HostRead};
+pub(crate) use self::kernels::{Built, Variants};
 pub(crate) use self::program::Program;
 pub(crate) use self::refusal::Size;
 pub(crate) use self::setup::{DeviceInfo, Settings};
@@ -44,7 +47,7 @@ pub(crate) struct Engine {
     pub exec: Executor,
     /// The host first.
     pub devices: Vec<DeviceInfo>,
-    pub cache: DiskCache,
+    cache: DiskCache,
     pub check: bool,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::turns::TurnLock;
 use super::{Engine, FAILURE_SWEEP, Planning};
 use crate::backend::cache::DiskCache;
-use crate::backend::{Backend, Description, Driver, HostMemory};
+use crate::backend::{Description, Driver, HostMemory, host};
 use crate::error::Result;
 use crate::exec::{self, Executor, Observer, Pressure};
 use crate::ids::MemoryId;
@@ -102,24 +102,6 @@ fn host_allocator(settings: &Settings) -> Option<Arc<dyn Driver>> {
 }
 
 fn host_device(cores: usize, bytes: usize) -> DeviceInfo {
-    let description = Description {
-        backend: Backend::Host,
-        name: format!("host, {cores} {}", if cores == 1 { "core" } else { "cores" }),
-        platform: "Rust".into(),
-        version: env!("CARGO_PKG_VERSION").into(),
-        is_cpu: true,
-        speed: 0,
-        compute_units: cores as u32,
-        has_f64: true,
-        has_int64_atomics: true,
-        rounds_f32_divide_sqrt: true,
-        memory_bytes: bytes as u64,
-        max_allocation: bytes as u64,
-        compute_lanes: 0,
-        lane_depth: 0,
-        batches: false,
-        family: None,
-        host_memory: HostMemory::Plain,
-    };
+    let description = host::description(cores, bytes);
     DeviceInfo { selector: "host".into(), description, driver: None, memory: MemoryId::HOST, max_buffer: usize::MAX }
 }

@@ -42,6 +42,7 @@ impl Toy {
     fn new(breaks_at: Option<usize>) -> Arc<Self> {
         let description = Description {
             backend: Backend::Cuda,
+            dialect: &crate::backend::Dialect::RUST,
             name: String::new(),
             platform: String::new(),
             version: String::new(),
@@ -158,7 +159,7 @@ fn function(body: impl Fn() + Send + Sync + 'static) -> Arc<Function> {
 }
 
 fn submit(exec: &Executor, scope: &Scope, site: Site, function: &Arc<Function>, after: &[&Ticket]) -> Ticket {
-    let geometry = Geometry { items: [1; 3], group: None, dimensions: 1 };
+    let geometry = Geometry::new([1; 3], None, 1);
     let work = Work::Launch(Launch { function: function.clone(), geometry, arguments: Arguments::default() });
     let label = Label { name: "step", caller: std::panic::Location::caller() };
     let submission = Submission { site, work, tally: Tally::Launches(1), ..Submission::join(label, true) };

@@ -15,7 +15,9 @@ use super::nvrtc::Target;
 use super::{markers, module};
 use crate::backend::cache::DiskCache;
 use crate::backend::symbols::from_c;
-use crate::backend::{Allocation, Backend, Description, Driver, Function, HostMemory, Lane, Marker, Source};
+use crate::backend::{
+    Allocation, Backend, Description, Dialect, Driver, Format, Function, HostMemory, Lane, Marker, Source,
+};
 use crate::error::{Error, ErrorKind, Result};
 
 // `CUdevice_attribute`. The first two are followed by their Y and Z.
@@ -28,6 +30,9 @@ const CAPABILITY_MAJOR: u32 = 75;
 const CAPABILITY_MINOR: u32 = 76;
 const MAX_SHARED_BYTES_ON_REQUEST: u32 = 97;
 const HAS_MEMORY_POOLS: u32 = 115;
+
+const DIALECT: Dialect =
+    Dialect { modules: &[Format::Ptx], source: Format::Cuda, needs_group: true, local_takes_parameter: false };
 
 /// Pinned for every context, not only the current one.
 const REGISTER_PORTABLE: u32 = 1;
@@ -64,6 +69,7 @@ impl CudaDriver {
         let (major, minor) = (attribute(CAPABILITY_MAJOR)?, attribute(CAPABILITY_MINOR)?);
         let description = Description {
             backend: Backend::Cuda,
+            dialect: &DIALECT,
             name: from_c(&name),
             platform: "CUDA".into(),
             version: format!("CUDA {}.{}, sm_{major}{minor}", driver_version / 1000, driver_version % 1000 / 10),

@@ -11,7 +11,10 @@ use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info, make_one_ca
 use super::context::Family;
 use super::device::{Device, Facts, Memory, OpenClDriver};
 use super::markers::Waiting;
-use crate::backend::{Backend, Description, Driver, HostMemory};
+use crate::backend::{Backend, Description, Dialect, Driver, Format, HostMemory};
+
+const DIALECT: Dialect =
+    Dialect { modules: &[Format::SpirV], source: Format::OpenCl, needs_group: false, local_takes_parameter: true };
 
 /// CUDA's devices are family 0.
 static NEXT_FAMILY: AtomicUsize = AtomicUsize::new(1);
@@ -163,6 +166,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
     };
     let description = Description {
         backend: Backend::OpenCl,
+        dialect: &DIALECT,
         name,
         platform: platform_name,
         version: format!("OpenCL {}.{}, driver {driver}", version.0, version.1),

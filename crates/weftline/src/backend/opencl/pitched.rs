@@ -47,5 +47,5 @@ pub(super) fn launch(function: &Function, shape: &Pitched, offsets: [usize; 2]) 
     // One group size for every shape, because some drivers compile a kernel again for each.
     let group = function.limits.max_group_items.min(function.limits.max_group[0]).clamp(1, 128);
     let items = units.min(1 << 24).next_multiple_of(group);
-    (Geometry { items: [items, 1, 1], group: Some([group as u32, 1, 1]), dimensions: 1 }, arguments)
+    (Geometry::new([items, 1, 1], Some([group as u32, 1, 1]), 1), arguments)
 }

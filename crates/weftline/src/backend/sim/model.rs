@@ -2,7 +2,7 @@
 
 use weftline_launch::Limits;
 
-use crate::backend::{Backend, Description, HostMemory};
+use crate::backend::{Backend, Description, Dialect, HostMemory};
 
 /// The traits of one simulated device.
 ///
@@ -90,6 +90,7 @@ impl Model {
         let memory_bytes = self.claimed_memory.unwrap_or(self.memory);
         Description {
             backend: Backend::Sim,
+            dialect: &Dialect::RUST,
             name: format!("simulated device {device}"),
             platform: "sim".into(),
             version: env!("CARGO_PKG_VERSION").into(),
