@@ -9,7 +9,7 @@ use super::refusal;
 use crate::engine::{BufferCore, Engine, Size, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
-use crate::plan::{Mode, overlap};
+use crate::plan::Mode;
 
 /// With more ranges than this, a task's overlaps are found by sorting.
 const FEW_RANGES: usize = 16;
@@ -124,13 +124,12 @@ pub(super) fn check_aliases(task: &Task, repeats: &[usize]) -> Result<()> {
     let spans = &task.spans;
     let clash = |&(a, b): &(usize, usize)| {
         let (first, second) = (&spans[a], &spans[b]);
-        first.buffer == second.buffer
-            && (first.mode.writes() || second.mode.writes())
-            && overlap(&first.range, &second.range)
+        (first.mode.writes() || second.mode.writes())
+            && first.overlaps(second)
             && !repeats.contains(&a)
             && !repeats.contains(&b)
     };
-    let found = if spans.len() <= FEW_RANGES {
+    let found = if spans.len() <= FEW_RANGES || spans.iter().any(|span| span.shape.is_some()) {
         (1..spans.len()).flat_map(|b| (0..b).map(move |a| (a, b))).find(clash)
     } else {
         likeliest_clashes(task, repeats).into_iter().find(clash)

@@ -90,8 +90,7 @@ pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> 
                 |index: &usize| *index == range.span || repeats.contains(index) && launch.spans[*index] == *span;
             for index in (0..launch.spans.len()).filter(is_its) {
                 let mode = if range.mode.writes() || is_device_code { Mode::ReadWrite } else { Mode::Read };
-                trial.spans[index] =
-                    crate::plan::Span { buffer: stand_in.core.id, range: whole.clone(), mode, memory: span.memory };
+                trial.spans[index] = crate::plan::Span::new(stand_in.core.id, span.memory, whole.clone(), mode);
                 trial.buffers[index] = stand_in.core.clone();
             }
             stand_ins.push(stand_in.read(..));

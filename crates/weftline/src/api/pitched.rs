@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::transfers::copy_task;
 use super::{Element, Event, Queue, Reads, Writes, label, refusal};
 use crate::backend::{self, Work};
 use crate::engine::{BufferCore, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
-use crate::plan::{Mode, Part, overlap};
+use crate::plan::{Mode, Strided, overlap};
 
 /// Each row is tracked on its own, which takes time and memory.
 const MAX_ROWS: usize = 1 << 22;
@@ -157,13 +156,15 @@ impl Queue {
     }
 
     fn pitched_task(&self, device: usize, from: &Side, to: &Side, extent: [usize; 3], label: Label) -> Task {
-        let mut task =
-            copy_task(self.engine(), device, (&from.buffer, from.hull.clone()), (&to.buffer, to.hull.clone()), label);
-        for (span, side, mode) in [(0, from, Mode::Read), (1, to, Mode::Discard)] {
-            task.parts.extend(side.rows(extent).into_iter().map(|range| Part { span, range, mode }));
+        let (mut task, memory) = (Task::new(device, label), self.engine().devices[device].memory);
+        for (side, mode) in [(from, Mode::Read), (to, Mode::Discard)] {
+            task.add_strided(
+                side.buffer.clone(),
+                memory,
+                Strided { start: side.hull.start, extent, pitch: side.pitch },
+                mode,
+            );
         }
-        // So that the block which holds the bytes between the rows is the one chosen.
-        task.spans[1].mode = Mode::ReadWrite;
         task.work = Work::CopyPitched(backend::Pitched { extent, from: from.pitch, to: to.pitch });
         task
     }

@@ -35,6 +35,7 @@ impl DryPlanner {
             memory: MemoryId(1),
             range: 0..BUFFER_BYTES,
             mode,
+            shape: None,
         };
         self.spans.clear();
         self.spans.extend(reads.iter().map(|buffer| span(buffer, Mode::Read)));

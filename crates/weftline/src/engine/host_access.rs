@@ -62,7 +62,7 @@ impl Bridge<'_> {
 
 impl Engine {
     pub fn host_read(&self, buffer: &Arc<BufferCore>, range: Range<usize>, label: Label) -> Result<HostRead> {
-        let spans = [Span { buffer: buffer.id, memory: MemoryId::HOST, range: range.clone(), mode: Mode::Read }];
+        let spans = [Span::new(buffer.id, MemoryId::HOST, range.clone(), Mode::Read)];
         let request = Request { spans: &spans, parts: &[], purpose: Purpose::Snapshot };
         self.transact(label, None, false, |planner, bridge| {
             planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, [buffer]))?;
@@ -86,7 +86,7 @@ impl Engine {
         mode: Mode,
         label: Label,
     ) -> Result<HostBytes> {
-        let spans = [Span { buffer: buffer.id, memory: MemoryId::HOST, range: range.clone(), mode }];
+        let spans = [Span::new(buffer.id, MemoryId::HOST, range.clone(), mode)];
         let purpose = if mode == Mode::Discard { Purpose::HostDiscard } else { Purpose::Task };
         let request = Request { spans: &spans, parts: &[], purpose };
         let take_over = |planner: &mut Planner, bridge: &mut Bridge<'_>, block| {

@@ -10,7 +10,7 @@ use super::BufferCore;
 use crate::backend::Work;
 use crate::exec::{Label, Site, Tally};
 use crate::ids::{MemoryId, OpId};
-use crate::plan::{Mode, Part, Request, Span};
+use crate::plan::{Mode, Request, Span, Strided};
 
 /// The current bytes of a `Param`.
 pub(crate) type ParamCell = Mutex<SmallVec<[u8; 16]>>;
@@ -31,7 +31,6 @@ pub(crate) struct Task {
     pub device: usize,
     pub work: Work,
     pub spans: SmallVec<[Span; 8]>,
-    pub parts: Vec<Part>,
     /// One for each span, which it keeps alive.
     pub buffers: SmallVec<[Arc<BufferCore>; 8]>,
     /// Bytes at both ends of each span that the work is not told of.
@@ -50,7 +49,6 @@ impl Task {
             device,
             work: Work::Nothing,
             spans: SmallVec::new(),
-            parts: Vec::new(),
             buffers: SmallVec::new(),
             margin: 0,
             params: Vec::new(),
@@ -61,13 +59,20 @@ impl Task {
 
     #[inline]
     pub fn add_span(&mut self, buffer: Arc<BufferCore>, memory: MemoryId, range: Range<usize>, mode: Mode) {
-        self.spans.push(Span { buffer: buffer.id, memory, range, mode });
+        self.spans.push(Span::new(buffer.id, memory, range, mode));
+        self.buffers.push(buffer);
+    }
+
+    /// The work is given one region for the box, from its first byte to its last, laid out as the buffer is. Only the
+    /// box's own bytes are read, written, moved or ordered: the work must leave those between its rows alone.
+    pub fn add_strided(&mut self, buffer: Arc<BufferCore>, memory: MemoryId, shape: Strided, mode: Mode) {
+        self.spans.push(Span::strided(buffer.id, memory, shape, mode));
         self.buffers.push(buffer);
     }
 
     #[inline]
     pub(super) fn request(&self) -> Request<'_> {
-        Request { parts: &self.parts, ..Request::task(&self.spans) }
+        Request::task(&self.spans)
     }
 }
 

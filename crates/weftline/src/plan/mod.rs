@@ -15,6 +15,7 @@ mod budget;
 mod placement;
 mod range_map;
 mod recorded;
+mod strided;
 #[cfg(test)]
 mod tests;
 mod tidy;
@@ -22,6 +23,7 @@ mod transfer;
 mod validity;
 
 use std::ops::{Index, IndexMut, Range};
+use std::sync::Arc;
 
 use slab::Slab;
 
@@ -34,6 +36,7 @@ pub(crate) use self::placement::{Need, SMALL_BYTES};
 use self::range_map::RangeMap;
 pub(crate) use self::range_map::overlap;
 pub(crate) use self::recorded::RecordedPlan;
+pub(crate) use self::strided::Strided;
 use self::validity::Holders;
 use crate::error::Caller;
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
@@ -67,6 +70,32 @@ pub(crate) struct Span {
     pub memory: MemoryId,
     pub range: Range<usize>,
     pub mode: Mode,
+    /// The box that is used, if it has gaps. `range` is then its hull, or empty.
+    pub shape: Option<Arc<Strided>>,
+}
+
+impl Span {
+    #[inline]
+    pub fn new(buffer: BufferId, memory: MemoryId, range: Range<usize>, mode: Mode) -> Self {
+        Self { buffer, memory, range, mode, shape: None }
+    }
+
+    pub fn strided(buffer: BufferId, memory: MemoryId, shape: Strided, mode: Mode) -> Self {
+        let shape = shape.simplified();
+        Self { buffer, memory, range: shape.hull(), mode, shape: (!shape.is_contiguous()).then(|| Arc::new(shape)) }
+    }
+
+    /// The bytes that are used. The span is not empty.
+    #[inline]
+    pub fn bytes(&self) -> Strided {
+        self.shape.as_deref().copied().unwrap_or_else(|| self.range.clone().into())
+    }
+
+    /// Whether both use some byte of one buffer.
+    #[inline]
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.buffer == other.buffer && overlap(&self.range, &other.range) && self.bytes().overlaps(&other.bytes())
+    }
 }
 
 /// Bytes of a span that a task really uses. Never empty.
@@ -103,7 +132,7 @@ impl<'a> Request<'a> {
     fn for_each_use(&self, mut visit: impl FnMut(usize, Range<usize>, Mode)) {
         if self.parts.is_empty() {
             let used = self.spans.iter().enumerate().filter(|(_, span)| !span.range.is_empty());
-            used.for_each(|(index, span)| visit(index, span.range.clone(), span.mode));
+            used.for_each(|(index, span)| span.bytes().rows().for_each(|row| visit(index, row, span.mode)));
         } else {
             self.parts.iter().for_each(|part| visit(part.span, part.range.clone(), part.mode));
         }

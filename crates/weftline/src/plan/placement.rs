@@ -256,7 +256,7 @@ impl Planner {
         range: Range<usize>,
         schedule: &impl Schedule,
     ) -> Result<BlockId, Need> {
-        let span = Span { buffer, memory: MemoryId::HOST, range, mode: Mode::Discard };
+        let span = Span::new(buffer, MemoryId::HOST, range, Mode::Discard);
         self.choose(&span, Purpose::Task, schedule).ok_or_else(|| {
             let mut need = Need::exactly(&span);
             self.widen_on_host(&mut need, true);

@@ -40,15 +40,16 @@ impl RecordedPlan {
             let (mut edges, mut span_of) = (Vec::new(), Vec::new());
             for span in spans {
                 let index = *indices.entry(span.buffer).or_insert_with(|| {
-                    plan.spans.push(Span { range: 0..0, mode: Mode::Read, ..span.clone() });
+                    plan.spans.push(Span { range: 0..0, mode: Mode::Read, shape: None, ..span.clone() });
                     histories.push(RangeMap::new(0..usize::MAX, History::default()));
                     histories.len() - 1
                 });
                 span_of.push((!span.range.is_empty()).then_some(index));
                 if !span.range.is_empty() {
                     widen(&mut plan.spans[index], span);
-                    histories[index]
-                        .update(span.range.clone(), |_, history| history.add(command, span.mode, &mut edges));
+                    for row in span.bytes().rows() {
+                        histories[index].update(row, |_, history| history.add(command, span.mode, &mut edges));
+                    }
                 }
             }
             edges.retain(|&earlier| earlier != command);

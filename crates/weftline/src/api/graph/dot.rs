@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::engine::{Action, Engine, Program, Task};
 use crate::ids::MemoryId;
-use crate::plan::{BufferId, Mode, RecordedPlan, Span, overlap};
+use crate::plan::{BufferId, Mode, RecordedPlan, Span};
 
 /// Characters in a line of a box. Graphviz refuses very long strings.
 const LONGEST_LINE: usize = 200;
@@ -58,11 +58,9 @@ impl Drawing<'_> {
 /// What orders the task. A barrier acts as the writer of a buffer that every other task reads.
 fn ordering_spans(task: &Task) -> Vec<Span> {
     let mode = if matches!(task.action, Action::Barrier(_)) { Mode::ReadWrite } else { Mode::Read };
-    let mut spans = vec![Span { buffer: BufferId(u32::MAX), memory: MemoryId::HOST, range: 0..1, mode }];
+    let mut spans = vec![Span::new(BufferId(u32::MAX), MemoryId::HOST, 0..1, mode)];
     if task.action == Action::Run {
-        spans.extend(task.spans.iter().filter(|_| task.parts.is_empty()).cloned());
-        let parts = task.parts.iter();
-        spans.extend(parts.map(|part| Span { range: part.range.clone(), mode: part.mode, ..task.spans[part.span] }));
+        spans.extend_from_slice(&task.spans);
     }
     spans
 }
@@ -70,8 +68,7 @@ fn ordering_spans(task: &Task) -> Vec<Span> {
 /// The last writer of what a prefetch brings. No task follows a prefetch for its data, so the plan does not know of it.
 fn prefetched_from(task: &Task, earlier: &[Vec<Span>]) -> Option<usize> {
     let wanted = task.spans.first().filter(|span| task.action == Action::Bring && span.mode.reads())?;
-    let writes_it =
-        |span: &Span| span.buffer == wanted.buffer && span.mode.writes() && overlap(&span.range, &wanted.range);
+    let writes_it = |span: &Span| span.mode.writes() && span.overlaps(wanted);
     earlier.iter().rposition(|spans| spans.iter().any(writes_it))
 }
 

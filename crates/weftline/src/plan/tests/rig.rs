@@ -88,9 +88,7 @@ impl Schedule for Notes {
 pub type Use = (BufferId, Range<usize>, Mode);
 
 pub fn spans(memory: MemoryId, uses: &[Use]) -> Vec<Span> {
-    uses.iter()
-        .map(|(buffer, range, mode)| Span { buffer: *buffer, memory, range: range.clone(), mode: *mode })
-        .collect()
+    uses.iter().map(|(buffer, range, mode)| Span::new(*buffer, memory, range.clone(), *mode)).collect()
 }
 
 pub struct Rig {
