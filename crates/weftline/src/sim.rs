@@ -5,7 +5,7 @@
 //! hold work at a [`Gate`], fail any [`Call`], and it notes each use that a real driver would punish.
 //!
 //! A kernel must not block on a simulated device: hold it with [`Simulator::hold`] instead. One that panics or returns
-//! an error is a device fault, as on a GPU.
+//! an error loses the device, as on a GPU. Kernels written in Rust fail only their own task, as they do everywhere.
 
 use std::fmt;
 use std::sync::Arc;

@@ -9,6 +9,8 @@ mod device;
 mod dynamic;
 mod event;
 mod external;
+#[cfg(all(test, feature = "sim"))]
+mod fault_tests;
 mod graph;
 mod grid;
 mod guard;

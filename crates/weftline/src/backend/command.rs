@@ -53,6 +53,24 @@ pub(crate) enum Work {
     Native(NativeCall),
 }
 
+impl Work {
+    /// Whether it can fail after a lane has accepted it, and leave its device usable.
+    #[inline]
+    pub fn can_fault(&self) -> bool {
+        matches!(self, Self::Launch(launch) if launch.function.can_fault())
+    }
+
+    /// Whether it may run on values that later turn out to be poisoned.
+    #[inline]
+    pub fn tolerates_poison(&self) -> bool {
+        match self {
+            Self::Nothing | Self::Fill(_) | Self::Copy(_) | Self::CopyPitched(_) => true,
+            Self::Launch(launch) => launch.function.tolerates_poison,
+            Self::Native(_) => false,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Route {
     /// From host memory to this device.

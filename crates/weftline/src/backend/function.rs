@@ -76,17 +76,23 @@ pub(crate) struct Function {
     /// The back end's own state.
     pub native: Box<dyn Any + Send + Sync>,
     /// Present if the kernel can fault. Its last argument is then [`Argument::Fault`](super::Argument::Fault).
-    #[allow(dead_code)]
     pub explain_fault: Option<ExplainFault>,
     /// Whether it may be sent before its inputs are known to be good: on any values it is safe, and cannot hang.
-    #[allow(dead_code)]
     pub tolerates_poison: bool,
+    /// Whether it is Rust code. That takes no fault record: if it tolerates poison, the error that it returns is its fault.
+    pub is_host_code: bool,
 }
 
 impl Function {
     /// A kernel that cannot fault, and that waits until its inputs are known to be good.
     pub fn new(limits: Limits, parameters: Option<Vec<Parameter>>, native: Box<dyn Any + Send + Sync>) -> Self {
-        Self { limits, parameters, native, explain_fault: None, tolerates_poison: false }
+        Self { limits, parameters, native, explain_fault: None, tolerates_poison: false, is_host_code: false }
+    }
+
+    /// Whether a launch that a lane has accepted can still fail, and leave its device usable.
+    #[inline]
+    pub fn can_fault(&self) -> bool {
+        self.explain_fault.is_some() || self.is_host_code && self.tolerates_poison
     }
 }
 
@@ -95,7 +101,6 @@ impl Function {
 /// An item that faults changes `site` from 0 with an atomic compare-and-swap. The one that succeeds writes `values`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
-#[allow(dead_code)]
 pub(crate) struct FaultRecord {
     /// Which of the kernel's checks failed; 0 for none.
     pub site: u32,

@@ -50,7 +50,7 @@ pub(crate) type HostFunction = Arc<dyn Fn(&Launch, &[Region]) -> Result<()> + Se
 
 /// Rust code in the form that [`run`] launches.
 pub(crate) fn function(body: HostFunction) -> Function {
-    Function::new(limits(), None, Box::new(body))
+    Function { is_host_code: true, ..Function::new(limits(), None, Box::new(body)) }
 }
 
 /// Does a command to its end.

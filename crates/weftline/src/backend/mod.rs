@@ -14,6 +14,8 @@ pub(crate) mod registry;
 #[cfg_attr(not(any(feature = "cuda", feature = "opencl")), allow(dead_code, reason = "only they compile kernels"))]
 pub(crate) mod cache;
 
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+mod fault_records;
 #[cfg(all(test, any(feature = "cuda", feature = "opencl")))]
 mod suite;
 #[cfg(any(feature = "cuda", feature = "opencl"))]
@@ -216,8 +218,23 @@ pub(crate) trait Lane: Send {
         unsafe { enqueue_in_order(self, graph.commands, mark) }
     }
 
+    /// The report for the last call that sent commands, if any of them can fault. The caller takes it after each such
+    /// call, even one that failed or sent nothing, and keeps it until a later marker of this lane has been reached.
+    fn take_fault_report(&mut self) -> Option<Box<dyn FaultReport>> {
+        None
+    }
+
     /// Makes sure that everything sent so far starts with no further call.
     fn flush(&mut self) -> Result<()>;
+}
+
+/// Tells which of the launches that one call sent have faulted.
+pub(crate) trait FaultReport: Send {
+    /// The index of each among the call's commands, with its error, in order. It calls no driver.
+    ///
+    /// # Safety
+    /// The call's commands are done.
+    unsafe fn faults(&self) -> Vec<(usize, Error)>;
 }
 
 /// The most launches in one batch.

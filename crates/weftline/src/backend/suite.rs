@@ -21,6 +21,7 @@ macro_rules! suite {
             threads_launch_one_function_at_once
             batches_of_every_length_run_in_order
             a_graph_follows_its_edges_and_its_changes
+            each_fault_is_reported_for_its_own_launch
             pitched_copies_match_the_hosts
             a_function_may_be_dropped_while_it_runs
             timed_markers_lie_between_sending_and_waiting
@@ -53,6 +54,7 @@ const OPENCL: &str = "
 #define LANE get_local_id(0)
 #define SCRATCH_PARAMETERS , local uint* none, local uchar* small, local uint* large
 #define SCRATCH
+#define CLAIM atomic_cmpxchg
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)
 ";
 
@@ -63,6 +65,7 @@ const CUDA: &str = "
 #define LANE threadIdx.x
 #define SCRATCH_PARAMETERS
 #define SCRATCH extern __shared__ uchar small[]; uint* large = (uint*)(small + 16)
+#define CLAIM atomicCAS
 #define SYNC __syncthreads()
 typedef unsigned uint;
 typedef unsigned char uchar;
@@ -495,4 +498,68 @@ pub(super) fn too_much_memory_is_refused_and_the_device_goes_on(rig: &mut Rig) {
     }
     let x = rig.upload(&[5u8]);
     assert_eq!(rig.download::<u8>(x), [5]);
+}
+
+const CHECKED: &str = "
+KERNEL void checked(GLOBAL uint* x, uint site, GLOBAL uint* fault) {
+    x[INDEX] += 1;
+    if (site != 0 && CLAIM(fault, 0, site) == 0) { fault[2] = site * 2; fault[3] = 0; }
+}";
+
+pub(super) fn each_fault_is_reported_for_its_own_launch(rig: &mut Rig) {
+    let mut checked = Arc::into_inner(rig.build("checked", CHECKED)).unwrap();
+    checked.explain_fault = Some(Arc::new(|record| format!("{} {}", record.site, record.values[0])));
+    let (checked, x) = (Arc::new(checked), rig.upload(&[0u32; 5000]));
+    let (mut native, mut random, mut launched) = (None, fastrand::Rng::with_seed(1), 0);
+    // Enough launches for pages of records to be used again. Several calls are in flight at once.
+    for _ in 0..12 {
+        let mut calls = Vec::new();
+        for (form, length) in
+            [("singly", 40), ("batch", random.usize(2..=MAX_BATCH)), ("graph", 70), ("graph", 70), ("singly", 1)]
+        {
+            let sites: Vec<u32> = (0..length).map(|_| random.u32(..100).saturating_sub(90)).collect();
+            let launch = |site: &u32| {
+                let mut command = launch(&checked, &[if length == 1 { x } else { part(x, 0, 8) }], &[*site]);
+                let Work::Launch(Launch { arguments, .. }) = &mut command.work else { unreachable!() };
+                arguments.list.push(Argument::Fault);
+                command
+            };
+            let commands: Vec<_> = sites.iter().map(launch).collect();
+            let changed: Vec<_> = (0..length as u32).collect();
+            let edges: Vec<_> = changed.iter().map(|index| Vec::from_iter(index.checked_sub(1))).collect();
+            let (lane, graph) = (&mut *rig.lane, GraphView { commands: &commands, edges: &edges, changed: &changed });
+            let mark = [Mark::Done, Mark::Timed][random.usize(..2)];
+            // SAFETY: the region outlives the wait below.
+            let mut marker = unsafe {
+                match form {
+                    "batch" => lane.enqueue_batch(&commands, mark).unwrap(),
+                    "graph" => Some(lane.enqueue_graph(graph, &mut native, mark).unwrap()),
+                    _ => None,
+                }
+            };
+            let mut reports = Vec::from_iter(lane.take_fault_report().map(|report| (0, report)));
+            for (index, command) in commands.iter().enumerate().take(if marker.is_none() { length } else { 0 }) {
+                marker = send(lane, command, (index + 1 == length).then_some(mark));
+                reports.push((index, lane.take_fault_report().unwrap()));
+            }
+            launched += length as u32;
+            calls.push((form, sites, marker.unwrap(), reports));
+        }
+        for (form, sites, marker, reports) in calls {
+            rig.finish(marker);
+            let mut found = Vec::new();
+            for (first, report) in reports {
+                // SAFETY: the call's marker has been reached.
+                found
+                    .extend(unsafe { report.faults() }.iter().map(|(index, error)| (first + index, error.to_string())));
+            }
+            let faulty = sites.into_iter().enumerate().filter(|(_, site)| *site != 0);
+            assert_eq!(
+                found,
+                Vec::from_iter(faulty.map(|(index, site)| (index, format!("{site} {}", site * 2)))),
+                "{form}"
+            );
+        }
+    }
+    assert_eq!(rig.download::<u32>(part(x, 0, 12)), [launched, launched, 12]);
 }

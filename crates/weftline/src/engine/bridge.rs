@@ -116,6 +116,10 @@ impl Schedule for Bridge<'_> {
         self.session.is_doomed(op)
     }
 
+    fn readers_are_skipped(&self, op: OpId) -> bool {
+        self.session.readers_are_skipped(op)
+    }
+
     fn is_lost(&self, memory: MemoryId) -> bool {
         self.session.loss(memory.index()).is_some()
     }

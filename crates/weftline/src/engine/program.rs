@@ -76,7 +76,8 @@ impl Program {
         }
 
         let mut start = 0;
-        for run in program.tasks.chunk_by(|a, b| a.device == b.device && can_fuse(a) && can_fuse(b)) {
+        let runs = program.tasks.chunk_by(|a, b| a.device == b.device && can_fuse(a) && can_fuse(b));
+        for run in runs.flat_map(cut_at_suspect_inputs) {
             let tasks = start..start + run.len();
             start = tasks.end;
             program.steps.push(Step {
@@ -152,6 +153,23 @@ fn spans_mut<'a>(tasks: &'a mut [Task], steps: &'a mut [Step]) -> impl Iterator<
 fn can_fuse(task: &Task) -> bool {
     let is_plain = task.action == Action::Run && task.device != 0 && task.margin == 0;
     is_plain && matches!(task.work, Work::Launch(_) | Work::Fill(_) | Work::Copy(Route::Within))
+}
+
+/// Cuts a run before each command that tolerates no poison, and reads what an earlier one may have spoilt by a fault.
+/// The executor can then hold it back until the verdict is known.
+fn cut_at_suspect_inputs(mut run: &[Task]) -> impl Iterator<Item = &[Task]> {
+    std::iter::from_fn(move || {
+        let mut suspect = FxHashSet::<BufferId>::default();
+        let must_wait = |task: &Task| {
+            let reads_suspect = task.spans.iter().any(|span| span.mode.reads() && suspect.contains(&span.buffer));
+            if reads_suspect || task.work.can_fault() {
+                suspect.extend(task.spans.iter().filter(|span| span.mode.writes()).map(|span| span.buffer));
+            }
+            reads_suspect && !task.work.tolerates_poison()
+        };
+        let len = run.iter().position(must_wait).unwrap_or(run.len());
+        run.split_off(..len).filter(|piece| !piece.is_empty())
+    })
 }
 
 impl Fused {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::Shared;
-use super::lanes::{MAX_LANES, Outgoing, Parcel};
+use super::lanes::{MAX_LANES, Outgoing, Parcel, Report};
 use super::state::State;
 use super::sync::MutexGuard;
 use super::task_context::inside_task;
@@ -177,6 +177,7 @@ impl<'a> Visit<'a, '_> {
             weight: 1 + commands / 4,
             sampled: std::mem::take(&mut out.sampled),
             observed,
+            reports: std::mem::take(&mut out.reports),
         };
         match sent.map(|(marker, _)| marker).map(parcel) {
             Ok(parcel) => {
@@ -195,6 +196,7 @@ impl<'a> Visit<'a, '_> {
         out.ops.clear();
         out.waits.clear();
         out.sampled.clear();
+        out.reports.clear();
         self.learn_from_spent(&mut state);
         state
     }
@@ -226,12 +228,14 @@ impl<'a> Visit<'a, '_> {
         if let Some(replay) = replay {
             commands = replay.commands();
             // SAFETY: see above.
-            marker = unsafe { replay.enqueue(lane, &out.commands[0].regions, mark) }
-                .map(Some)
-                .or_else(|e| absorb(0, e).map(|()| None))?;
+            let sent = unsafe { replay.enqueue(lane, &out.commands[0].regions, mark) };
+            out.reports.extend(lane.take_fault_report().map(|faults| Report { faults, ops: 0..1 }));
+            marker = sent.map(Some).or_else(|e| absorb(0, e).map(|()| None))?;
         } else if commands > 1 && out.batchable {
             // SAFETY: see above.
-            marker = unsafe { lane.enqueue_batch(&out.commands, mark) }?;
+            let sent = unsafe { lane.enqueue_batch(&out.commands, mark) };
+            out.reports.extend(lane.take_fault_report().map(|faults| Report { faults, ops: 0..commands }));
+            marker = sent?;
         }
         if marker.is_none() && replay.is_none() && !out.skipped {
             let mut troubled = false;
@@ -240,7 +244,9 @@ impl<'a> Visit<'a, '_> {
             for (index, command) in out.commands.iter().enumerate() {
                 if !(troubled && shared.lock().ops[out.ops[index]].failure.is_some()) {
                     // SAFETY: see above.
-                    match unsafe { lane.enqueue(command, (index + 1 == commands).then_some(mark)) } {
+                    let sent = unsafe { lane.enqueue(command, (index + 1 == commands).then_some(mark)) };
+                    out.reports.extend(lane.take_fault_report().map(|faults| Report { faults, ops: index..index + 1 }));
+                    match sent {
                         Ok(last) => marker = last,
                         Err(error) => troubled = absorb(index, error).map(|()| true)?,
                     }

@@ -1,6 +1,7 @@
 //! Which lane each ready operation of a device goes to, and with which others. No driver is called here.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -10,7 +11,7 @@ use super::op::{Extra, Link, Op, Stage, Until};
 use super::pace::{Paces, Shape};
 use super::pump::Pump;
 use super::state::State;
-use crate::backend::{Command, Description, MAX_BATCH, Marker, Route, Work};
+use crate::backend::{Command, Description, FaultReport, MAX_BATCH, Marker, Route, Work};
 use crate::error::Error;
 use crate::ids::OpId;
 use crate::sys::prefetch;
@@ -32,7 +33,6 @@ const BATCH_SAMPLE_GAP: u64 = 15;
 pub(super) type Sampled = SmallVec<[Shape; 6]>;
 
 /// What was sent to a lane in one go, with one marker at its end.
-#[derive(Debug)]
 pub(super) struct Parcel {
     pub marker: Marker,
     pub ops: usize,
@@ -40,10 +40,18 @@ pub(super) struct Parcel {
     /// The kernels that its duration says something about, if it is timed for that.
     pub sampled: Sampled,
     pub observed: Option<Observed>,
+    pub reports: Vec<Report>,
+}
+
+/// The fault report of one call to a lane.
+pub(super) struct Report {
+    pub faults: Box<dyn FaultReport>,
+    /// The positions in the parcel of the operations that the call sent. All commands of a replay belong to its one.
+    pub ops: Range<usize>,
 }
 
 /// Parcels are numbered from 1 in each lane.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct LaneState {
     pub parcels: VecDeque<Parcel>,
     pub ops: VecDeque<OpId>,
@@ -244,6 +252,7 @@ pub(super) struct Outgoing {
     /// It holds short launches, so more could have joined it.
     pub batchable: bool,
     pub sampled: Sampled,
+    pub reports: Vec<Report>,
 }
 
 impl Outgoing {
@@ -433,9 +442,16 @@ impl State {
             let state = &mut self.devices[device].lanes[lane];
             let Some(done) = state.parcels.pop_front() else { break };
             (state.retired, state.weight) = (state.retired + 1, state.weight - done.weight);
-            for _ in 0..done.ops {
+            let mut faults = Vec::new();
+            for Report { faults: report, ops } in &done.reports {
+                // SAFETY: the parcel's marker, or one that follows it, has been reached.
+                let found = unsafe { report.faults() };
+                faults.extend(found.into_iter().map(|(index, error)| ((ops.start + index).min(ops.end - 1), error)));
+            }
+            for position in 0..done.ops {
                 if let Some(op) = self.devices[device].lanes[lane].ops.pop_front() {
-                    self.finish_sent(device, op);
+                    let fault = faults.iter().find(|(at, _)| *at == position).map(|(_, error)| error.clone());
+                    self.finish_sent(device, op, fault);
                 }
             }
             self.devices[device].in_flight -= 1;
@@ -446,12 +462,14 @@ impl State {
     /// An operation's marker also proves that what it waited for on other lanes is done. Those finish first, so that
     /// nothing is ever seen to finish before its predecessors.
     #[inline]
-    fn finish_sent(&mut self, device: usize, id: OpId) {
+    fn finish_sent(&mut self, device: usize, id: OpId, fault: Option<Error>) {
         for (lane, parcel) in self.frontier(id) {
             if self.devices[device].lanes[lane].retired < parcel {
                 self.retire(device, lane, parcel);
             }
         }
+        // Only now, since a fault on poisoned input is no failure of its own.
+        fault.into_iter().for_each(|error| self.fault(id, error));
         self.finish(id);
     }
 }

@@ -142,6 +142,10 @@ pub(super) struct Op {
     pub held: bool,
     /// Whether it counts as a task for back-pressure.
     pub is_task: bool,
+    /// Whether it may be sent behind an input that could still turn out to be poisoned.
+    pub tolerates_poison: bool,
+    /// An operation by whose end it is known whether a fault has spoilt this one's output; perhaps this one itself.
+    pub suspect_until: OpId,
     /// The newest operation that runs user code on the host, among itself and all that it follows.
     pub user_code: u64,
     /// What it follows and was unfinished when it was made.
@@ -212,7 +216,7 @@ impl Ops {
             prefetch(&*self.slots[next as usize].outcome);
         }
         let op = &mut self.slots[slot as usize];
-        (op.shape, op.taken_by) = (None, None);
+        (op.shape, op.taken_by, op.tolerates_poison, op.suspect_until) = (None, None, true, OpId::NONE);
         op.generation += 1;
         op.id = OpId(u64::from(op.generation) << 32 | u64::from(slot));
         (op.sequence, op.site, op.stage, op.user_code) = (sequence, site, Stage::Unsent, 0);

@@ -15,6 +15,8 @@ pub(super) struct Failure {
     /// The failed operation's place in the order of submission.
     pub sequence: u64,
     pub error: Error,
+    /// Whether it is a kernel's fault, found only after operations that need its output may have run.
+    pub is_late: bool,
     /// Whether the program has been told.
     pub told: std::sync::atomic::AtomicBool,
 }

@@ -19,6 +19,9 @@ pub(crate) struct Replayable {
     anchors: Vec<Vec<Option<(usize, usize)>>>,
     edges: Vec<Vec<u32>>,
     patches: Vec<Patch>,
+    /// Whether any of its commands can fault, and whether all of them tolerate poison.
+    pub(super) can_fault: bool,
+    pub(super) tolerates_poison: bool,
     /// Never contended: replays of one graph go to one device, whose seat has one holder.
     last: Mutex<Last>,
 }
@@ -50,6 +53,8 @@ impl Replayable {
             anchors,
             edges,
             patches,
+            can_fault: commands.iter().any(|command| command.work.can_fault()),
+            tolerates_poison: commands.iter().all(|command| command.work.tolerates_poison()),
             last: Mutex::new(Last { commands, regions: Vec::new(), changed: Vec::new(), native: None }),
         }
     }

@@ -170,7 +170,7 @@ impl State {
             }
             return;
         };
-        let (site, user_code) = (before.site, before.user_code);
+        let (site, user_code, suspect_until) = (before.site, before.user_code, before.suspect_until);
         let until = match (site, before.stage) {
             (Site::Device(_), Stage::Unsent) if site == self.ops[id].site => Until::Sent,
             (Site::Device(_), Stage::Sent { .. }) if site == self.ops[id].site => Until::Lifted,
@@ -185,6 +185,19 @@ impl State {
         if until != Until::Lifted || carries_data {
             self.link(earlier, Link { op: id, carries_data, until });
         }
+        if carries_data && until != Until::Done && self.ops.is_pending(suspect_until) {
+            self.inherit_suspicion(id, suspect_until);
+        }
+    }
+
+    /// The operation reads values that are not known to be good until `verdict` has finished.
+    fn inherit_suspicion(&mut self, id: OpId, verdict: OpId) {
+        let op = &mut self.ops[id];
+        if !op.tolerates_poison {
+            return self.link(verdict, Link { op: id, carries_data: false, until: Until::Done });
+        }
+        // Its own end stands for any number of verdicts, since it finishes after all that it follows.
+        op.suspect_until = if [OpId::NONE, verdict].contains(&op.suspect_until) { verdict } else { id };
     }
 
     #[inline]
@@ -246,6 +259,16 @@ impl State {
     /// The operation itself has failed. It still has to be finished, after those that it follows.
     #[cold]
     pub fn fail(&mut self, id: OpId, error: Error) {
+        self.record_failure(id, error, false);
+    }
+
+    /// The same for a kernel's fault. What follows the operation on its device may have run already.
+    #[cold]
+    pub fn fault(&mut self, id: OpId, error: Error) {
+        self.record_failure(id, error, true);
+    }
+
+    fn record_failure(&mut self, id: OpId, error: Error, is_late: bool) {
         let op = &self.ops[id];
         if op.failure.is_some() {
             return;
@@ -254,7 +277,7 @@ impl State {
             Some(label) => error.about(format_args!("`{}` failed", label.name)).at(label.caller),
             None => error,
         };
-        let failure = Arc::new(Failure { sequence: op.sequence, error, told: false.into() });
+        let failure = Arc::new(Failure { sequence: op.sequence, error, is_late, told: false.into() });
         let new = Unreported { queue: op.queue, failure: failure.clone() };
         // A wait that starts later covers all of these, and returns only the earliest of each queue. Those of dropped
         // queues can be returned only by a wait for the runtime.
@@ -303,7 +326,9 @@ impl State {
         }
         let op = &mut self.ops[id];
         let (failure, epochs) = (op.failure.take(), op.epochs);
-        let ran = failure.as_ref().is_none_or(|failure| op.site == Site::Host && failure.sequence == op.sequence);
+        let ran = failure
+            .as_ref()
+            .is_none_or(|failure| (op.site == Site::Host || failure.is_late) && failure.sequence == op.sequence);
         match op.tally {
             Tally::Launches(count) if ran => self.stats.launches += count,
             Tally::ToDevice(bytes) if ran => self.stats.bytes_to_device += bytes,

@@ -90,6 +90,12 @@ impl<'a> Session<'a> {
         self.state.ops.get(op).map_or(self.status(op) == Status::Failed, |op| op.failure.is_some())
     }
 
+    /// Whether the operation is doomed, and that was known before anything could be sent to read its output.
+    pub fn readers_are_skipped(&self, op: OpId) -> bool {
+        let failure = self.state.ops.get(op).map_or_else(|| self.state.failed.get(&op), |op| op.failure.as_ref());
+        failure.is_some_and(|failure| !failure.is_late)
+    }
+
     pub fn failures(&self) -> usize {
         self.state.failed.len()
     }
@@ -127,6 +133,10 @@ impl<'a> Session<'a> {
         let state = &mut *self.state;
         let id = state.create(site, Some(label));
         let op = &mut state.ops[id];
+        let can_fault = replay.as_ref().map_or_else(|| work.can_fault(), |replay| replay.of.can_fault);
+        op.tolerates_poison =
+            replay.as_ref().map_or_else(|| work.tolerates_poison(), |replay| replay.of.tolerates_poison);
+        op.suspect_until = if can_fault { id } else { OpId::NONE };
         (op.tally, op.is_task, op.job.command.work, op.start) = (tally, is_task, work, start);
         if site == Site::Host && (op.start.is_some() || matches!(op.job.command.work, Work::Launch(_))) {
             op.user_code = op.sequence;

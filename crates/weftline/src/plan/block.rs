@@ -146,7 +146,7 @@ impl Block {
     /// Takes out the readers of one run, if they will all be skipped because its writer fails.
     pub fn take_skipped_readers(&mut self, run: Range<usize>, schedule: &impl Schedule) -> Readers {
         let mut skipped = Readers::new();
-        if schedule.has_failures() && self.users.all(run.clone(), |users| schedule.is_doomed(users.writer)) {
+        if schedule.has_failures() && self.users.all(run.clone(), |users| schedule.readers_are_skipped(users.writer)) {
             self.users.update(run, |_, users| skipped.append(&mut users.readers));
         }
         skipped

@@ -164,6 +164,10 @@ pub(crate) trait Schedule {
     fn has_failures(&self) -> bool;
     /// Whether the operation has failed, or is sure to.
     fn is_doomed(&self, op: OpId) -> bool;
+    /// Whether the operation is doomed, and no reader of its output touches memory. After a kernel's fault, some may.
+    fn readers_are_skipped(&self, op: OpId) -> bool {
+        self.is_doomed(op)
+    }
     fn is_lost(&self, memory: MemoryId) -> bool;
     /// Whether it is too late to stop and ask a driver anything.
     fn is_committed(&self) -> bool;

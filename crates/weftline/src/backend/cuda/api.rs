@@ -141,6 +141,7 @@ symbols! {
         fn cuMemPoolTrimTo(pool: Handle, keep: usize) -> Status;
         fn cuMemAllocFromPoolAsync(address: *mut usize, bytes: usize, pool: Handle, stream: Handle) -> Status;
         fn cuMemFreeAsync(address: usize, stream: Handle) -> Status;
+        fn cuMemHostAlloc(address: *mut usize, bytes: usize, flags: u32) -> Status;
         fn cuMemHostRegister_v2(memory: *mut u8, bytes: usize, flags: u32) -> Status;
         fn cuMemHostUnregister(memory: *mut u8) -> Status;
         fn cuPointerGetAttribute(value: *mut c_void, attribute: u32, address: usize) -> Status;

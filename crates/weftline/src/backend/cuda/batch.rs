@@ -16,6 +16,7 @@ use super::context::Primary;
 use super::graph::Graph;
 use super::launch::Encoder;
 use super::module::Kernel;
+use crate::backend::fault_records::RECORD_BYTES;
 use crate::backend::{Command, MAX_BATCH, Work};
 use crate::error::Result;
 
@@ -42,7 +43,15 @@ pub(super) struct Piece {
     chain: Key,
 }
 
-/// What follows the last is sent singly.
+impl Piece {
+    /// Where its fault records start among the lane's. That depends only on its length, so a chain's nodes keep theirs,
+    /// and the pieces of a run share none. Record 0 is left for the launch that follows the last piece.
+    pub fn first_record(&self) -> usize {
+        if self.chain.length.is_power_of_two() { self.chain.length } else { 0 }
+    }
+}
+
+/// One launch may be left after the last, and is sent on its own.
 pub(super) type Pieces = SmallVec<[Piece; 5]>;
 
 /// One lane's chains. Every method needs the context to be current.
@@ -55,8 +64,15 @@ pub(super) struct Chains {
 }
 
 impl Chains {
-    /// Makes chains hold the run, and sends nothing. `None` if they cannot.
-    pub fn prepare(&mut self, primary: Primary, encoder: &mut Encoder, launches: &[Command]) -> Option<Pieces> {
+    /// Makes chains hold the run, and sends nothing. `None` if they cannot. `records` is the address of the lane's
+    /// fault records, if any launch takes one.
+    pub fn prepare(
+        &mut self,
+        primary: Primary,
+        encoder: &mut Encoder,
+        launches: &[Command],
+        records: usize,
+    ) -> Option<Pieces> {
         let identify = |command: &Command| match &command.work {
             Work::Launch(launch) if Kernel::of(&launch.function).is_ok_and(|kernel| !kernel.has_clusters) => {
                 Some(Arc::as_ptr(&launch.function).addr())
@@ -67,13 +83,16 @@ impl Chains {
         let pieces = self.cut(&kernels);
         for piece in &pieces {
             let launches = &launches[piece.launches.clone()];
+            let records = records + piece.first_record() * RECORD_BYTES;
             let patched = self.chains.get_mut(&piece.chain).is_some_and(|chain| {
-                launches.iter().enumerate().all(|(index, launch)| chain.patch(encoder, index, launch).is_ok())
+                launches.iter().enumerate().all(|(index, launch)| chain.patch(encoder, index, launch, records).is_ok())
             });
             if !patched {
                 self.chains.remove(&piece.chain);
-                self.chains
-                    .insert(piece.chain, Graph::new(primary, encoder, launches, |index| index.checked_sub(1)).ok()?);
+                self.chains.insert(
+                    piece.chain,
+                    Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1)).ok()?,
+                );
             }
         }
         Some(pieces)

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::api::{Api, Handle, SUCCESS, call, get};
 use super::clock::Clock;
+use super::faults::ContextFaults;
 use super::markers::Events;
 use super::memory::Memory;
 use super::module::Retired;
@@ -20,6 +21,7 @@ pub(super) struct Context {
     pub memory: Memory,
     pub peers: Peers,
     pub events: Events,
+    pub faults: ContextFaults,
     pub clock: Clock,
     pub retired: Retired,
     /// Those of the live lanes.
@@ -36,6 +38,7 @@ impl Context {
             memory: Memory::new(primary, has_pools)?,
             peers: Peers::default(),
             events: Events::default(),
+            faults: ContextFaults::default(),
             clock: Clock::new(primary)?,
             retired: Retired::default(),
             streams: Mutex::default(),

@@ -7,6 +7,7 @@ use super::context::Primary;
 use super::copy::{copy_node, fill_node};
 use super::launch::{Encoded, Encoder};
 use super::module::Kernel;
+use crate::backend::fault_records::RECORD_BYTES;
 use crate::backend::{Command, Route, Work};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -31,11 +32,13 @@ struct Node {
 }
 
 impl Graph {
-    /// `after(i)` gives the earlier commands that command `i` follows.
+    /// `after(i)` gives the earlier commands that command `i` follows. If it can fault, it reports into record `i` of
+    /// those at the address `records`.
     pub fn new<I: IntoIterator<Item = usize>>(
         primary: Primary,
         encoder: &mut Encoder,
         commands: &[Command],
+        records: usize,
         after: impl Fn(usize) -> I,
     ) -> Result<Self> {
         let api = primary.api;
@@ -49,7 +52,7 @@ impl Graph {
             // The driver refuses an edge that is given twice.
             earlier.sort_unstable_by_key(|handle| handle.0);
             earlier.dedup();
-            let node = graph.add(encoder, command, &earlier)?;
+            let node = graph.add(encoder, command, records + index * RECORD_BYTES, &earlier)?;
             graph.nodes.push(node);
         }
         // SAFETY: the template is whole.
@@ -57,7 +60,7 @@ impl Graph {
         Ok(graph)
     }
 
-    fn add(&self, encoder: &mut Encoder, command: &Command, earlier: &[Handle]) -> Result<Node> {
+    fn add(&self, encoder: &mut Encoder, command: &Command, record: usize, earlier: &[Handle]) -> Result<Node> {
         let (api, context, template, count) = (self.primary.api, self.primary.handle, self.template, earlier.len());
         let after = if count == 0 { std::ptr::null() } else { earlier.as_ptr() };
         let mut node = Node::default();
@@ -65,7 +68,7 @@ impl Graph {
         node.handle = unsafe {
             match (&command.work, &command.regions[..]) {
                 (Work::Launch(_), _) => {
-                    let kernel = Some(encoder.encode(command)?.clone());
+                    let kernel = Some(encoder.encode(command, record)?.clone());
                     let handle = get!(api.cuGraphAddKernelNode_v2(template, after, count, &encoder.node()))?;
                     node = Node {
                         handle,
@@ -93,14 +96,14 @@ impl Graph {
 
     /// Makes node `index` do `command`, which is of the same kind. After an error the graph must not be launched.
     #[inline]
-    pub fn patch(&mut self, encoder: &mut Encoder, index: usize, command: &Command) -> Result<()> {
+    pub fn patch(&mut self, encoder: &mut Encoder, index: usize, command: &Command, records: usize) -> Result<()> {
         let (api, context, executable) = (self.primary.api, self.primary.handle, self.executable);
         let node = self.nodes.get_mut(index).ok_or_else(has_no_node)?;
         // SAFETY: the node is the template's, and the driver copies each description before it returns.
         unsafe {
             match (&command.work, &command.regions[..]) {
                 (Work::Launch(_), _) => {
-                    let kernel = encoder.encode(command)?;
+                    let kernel = encoder.encode(command, records + index * RECORD_BYTES)?;
                     if encoder.encoded != node.launch {
                         call!(api.cuGraphExecKernelNodeSetParams_v2(executable, node.handle, &encoder.node()))?;
                         std::mem::swap(&mut node.launch, &mut encoder.encoded);

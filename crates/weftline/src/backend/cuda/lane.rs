@@ -2,15 +2,20 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use super::api::{Api, Handle, call};
 use super::batch::Chains;
 use super::context::{Context, Purpose};
+use super::faults::{Collection, LaneFaults};
 use super::graph::Graph;
 use super::launch::Encoder;
 use super::markers::{self, lost};
 use super::{copy, module};
-use crate::backend::{Command, GraphView, Lane, Mark, Marker, NativeGraph, NativeLane, Region, Route, Work};
+use crate::backend::fault_records::{Lease, explainer};
+use crate::backend::{
+    Command, FaultReport, GraphView, Lane, Mark, Marker, NativeGraph, NativeLane, Region, Route, Work,
+};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct CudaLane {
@@ -19,6 +24,7 @@ pub(super) struct CudaLane {
     stream: Handle,
     encoder: Encoder,
     chains: Chains,
+    faults: LaneFaults,
     locals: Vec<Box<dyn Any + Send>>,
 }
 
@@ -29,7 +35,16 @@ impl CudaLane {
         context.streams.lock().push(stream);
         context.memory.add_user();
         let api = context.primary.api;
-        Ok(Self { api, context, stream, encoder: Encoder::default(), chains: Chains::default(), locals: Vec::new() })
+        let faults = LaneFaults::new(api, stream, &context.faults);
+        Ok(Self {
+            api,
+            context,
+            stream,
+            faults,
+            encoder: Encoder::default(),
+            chains: Chains::default(),
+            locals: Vec::new(),
+        })
     }
 
     /// Puts a marker around what `send` sends. Its events are found first, so that a lack of them sends nothing.
@@ -44,15 +59,25 @@ impl CudaLane {
         sent.map(|()| marker).inspect_err(|_| events.give_back(marker))
     }
 
+    fn collect(&self, collection: Option<Collection>) -> Result<()> {
+        collection.map_or(Ok(()), |collection| self.faults.collect(collection).map_err(lost))
+    }
+
+    /// Sends the call's command `index` on its own.
+    ///
     /// # Safety
     /// As for [`Lane::enqueue`].
     #[inline]
-    unsafe fn send(&mut self, command: &Command) -> Result<()> {
+    unsafe fn send(&mut self, index: usize, command: &Command) -> Result<()> {
         let (api, stream) = (self.api, self.stream);
         // SAFETY: the caller's promise.
         unsafe {
             match (&command.work, &command.regions[..]) {
-                (Work::Launch(_), _) => self.encoder.launch(api, stream, command),
+                (Work::Launch(_), _) => {
+                    let (record, collection) = self.faults.watch_alone(index, command)?;
+                    self.encoder.launch(api, stream, command, record)?;
+                    self.collect(collection)
+                }
                 (Work::Nothing, _) => Ok(()),
                 (Work::Fill(pattern), [to]) => copy::fill(api, stream, pattern, to),
                 (Work::Copy(route), [from, to]) => {
@@ -78,21 +103,28 @@ impl CudaLane {
     }
 
     /// The graph, patched or made anew. `None` if the driver will not have it.
-    fn update<'a>(&mut self, view: GraphView<'_>, native: &'a mut NativeGraph) -> Option<&'a Graph> {
+    fn update<'a>(&mut self, view: GraphView<'_>, native: &'a mut NativeGraph) -> Option<&'a Recorded> {
         let GraphView { commands, edges, changed } = view;
         if native.as_ref().is_some_and(|native| native.is::<Refused>()) {
             return None;
         }
-        let patched = native.as_mut().and_then(|native| native.downcast_mut::<Graph>()).is_some_and(|graph| {
+        let patched = native.as_mut().and_then(|native| native.downcast_mut::<Recorded>()).is_some_and(|recorded| {
+            let (graph, records) = (&mut recorded.graph, address_of(&recorded.scratch));
             let mut changed = changed.iter().map(|index| (*index as usize, commands.get(*index as usize)));
             graph.len() == commands.len()
-                && changed
-                    .all(|(index, command)| command.is_some_and(|c| graph.patch(&mut self.encoder, index, c).is_ok()))
+                && changed.all(|(index, command)| {
+                    command.is_some_and(|c| graph.patch(&mut self.encoder, index, c, records).is_ok())
+                })
         });
         if !patched {
             let after = |index: usize| edges.get(index).into_iter().flatten().map(|before| *before as usize);
-            *native = Some(match Graph::new(self.context.primary, &mut self.encoder, commands, after) {
-                Ok(graph) => Box::new(graph),
+            let scratch = takes_records(commands).then(|| self.faults.new_scratch(commands.len())).transpose();
+            let recorded = scratch.and_then(|scratch| {
+                let graph = Graph::new(self.context.primary, &mut self.encoder, commands, address_of(&scratch), after)?;
+                Ok(Recorded { graph, scratch })
+            });
+            *native = Some(match recorded {
+                Ok(recorded) => Box::new(recorded),
                 Err(error) => {
                     tracing::warn!(%error, "a recording runs as single commands, because CUDA refused its graph");
                     Box::new(Refused)
@@ -101,6 +133,20 @@ impl CudaLane {
         }
         native.as_ref()?.downcast_ref()
     }
+}
+
+fn takes_records(commands: &[Command]) -> bool {
+    commands.iter().any(|command| explainer(command).is_some())
+}
+
+fn address_of(scratch: &Option<Arc<Lease>>) -> usize {
+    scratch.as_ref().map_or(0, |scratch| scratch.page.device)
+}
+
+/// A recording's graph, with a fault record for each of its nodes if any needs one.
+struct Recorded {
+    graph: Graph,
+    scratch: Option<Arc<Lease>>,
 }
 
 /// Stands for a graph that could not be made, so that each replay does not try again.
@@ -118,23 +164,39 @@ impl Lane for CudaLane {
         // SAFETY: the caller's promise.
         unsafe {
             match mark {
-                Some(mark) => self.marked(mark, |lane| lane.send(command)).map(Some),
-                None => self.send(command).map(|()| None),
+                Some(mark) => self.marked(mark, |lane| lane.send(0, command)).map(Some),
+                None => self.send(0, command).map(|()| None),
             }
         }
     }
 
     unsafe fn enqueue_batch(&mut self, launches: &[Command], mark: Mark) -> Result<Option<Marker>> {
         let _current = self.context.primary.enter()?;
-        let Some(pieces) = self.chains.prepare(self.context.primary, &mut self.encoder, launches) else {
+        let Ok(scratch) = takes_records(launches).then(|| self.faults.lane_scratch()).transpose() else {
             return Ok(None);
         };
-        let rest = &launches[pieces.last().map_or(0, |piece| piece.launches.end)..];
+        let records = address_of(&scratch);
+        let Some(pieces) = self.chains.prepare(self.context.primary, &mut self.encoder, launches, records) else {
+            return Ok(None);
+        };
+        let in_pieces = pieces.last().map_or(0, |piece| piece.launches.end);
+        let rest = launches.get(in_pieces);
+        let collection = scratch.map(|scratch| {
+            let places = pieces.iter().flat_map(|piece| piece.launches.clone().zip(piece.first_record()..));
+            let places = places.chain(rest.map(|_| (in_pieces, 0)));
+            self.faults.watch(
+                &scratch,
+                2 * launches.len(),
+                places.map(|(index, place)| (index, &launches[index], place)),
+            )
+        });
+        let Ok(collection) = collection.transpose() else { return Ok(None) };
         let mut has_started = false;
         // SAFETY: the caller's promise, and the chains hold these launches.
         let marker = self.marked(mark, |lane| unsafe {
             pieces.iter().try_for_each(|piece| lane.chains.launch(piece, lane.stream).map(|()| has_started = true))?;
-            rest.iter().try_for_each(|launch| lane.send(launch).map(|()| has_started = true))
+            rest.map_or(Ok(()), |launch| lane.encoder.launch(lane.api, lane.stream, launch, records))?;
+            lane.collect(collection)
         });
         match marker {
             Ok(marker) => Ok(Some(marker)),
@@ -149,16 +211,26 @@ impl Lane for CudaLane {
         // SAFETY: the caller's promise, and the graph holds these commands.
         self.marked(mark, |lane| unsafe {
             match graph {
-                Some(graph) => graph.launch(lane.stream),
+                Some(Recorded { graph, scratch }) => {
+                    let places = view.commands.iter().enumerate().map(|(index, command)| (index, command, index));
+                    let collection =
+                        scratch.as_ref().map(|scratch| lane.faults.watch(scratch, graph.len(), places)).transpose()?;
+                    graph.launch(lane.stream)?;
+                    lane.collect(collection)
+                }
                 // `OutOfMemory` would have the caller send again what has already been sent.
-                None => view.commands.iter().try_for_each(|command| lane.send(command)).map_err(|error| {
-                    match error.kind() {
+                None => (0..).zip(view.commands).try_for_each(|(index, command)| lane.send(index, command)).map_err(
+                    |error| match error.kind() {
                         ErrorKind::OutOfMemory => Error::new(ErrorKind::Driver, error.to_string()),
                         _ => error,
-                    }
-                }),
+                    },
+                ),
             }
         })
+    }
+
+    fn take_fault_report(&mut self) -> Option<Box<dyn FaultReport>> {
+        self.faults.take_report()
     }
 
     /// On Linux the driver hands each call to the device before it returns.

@@ -30,9 +30,10 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    /// Gives the launch's kernel, which must be kept for as long as a graph names it.
+    /// Gives the launch's kernel, which must be kept for as long as a graph names it. `record` is the address for
+    /// an [`Argument::Fault`].
     #[inline]
-    pub fn encode<'a>(&mut self, command: &'a Command) -> Result<&'a Arc<Kernel>> {
+    pub fn encode<'a>(&mut self, command: &'a Command, record: usize) -> Result<&'a Arc<Kernel>> {
         let Work::Launch(Launch { function, geometry, arguments }) = &command.work else { return Err(mismatch()) };
         let (kernel, encoded) = (Kernel::of(function)?, &mut self.encoded);
         encoded.function = kernel.function;
@@ -61,7 +62,8 @@ impl Encoder {
                     continue;
                 }
                 Argument::Count(_) => continue,
-                Argument::Fault => return Err(mismatch()),
+                Argument::Fault if function.explain_fault.is_none() => return Err(mismatch()),
+                Argument::Fault => encoded.words.push(record as u64),
             }
             self.addresses.push(start * 8);
         }
@@ -83,8 +85,8 @@ impl Encoder {
     /// # Safety
     /// As for [`Lane::enqueue`](crate::backend::Lane::enqueue), and the stream's context is current.
     #[inline]
-    pub unsafe fn launch(&mut self, api: &Api, stream: Handle, command: &Command) -> Result<()> {
-        self.encode(command)?;
+    pub unsafe fn launch(&mut self, api: &Api, stream: Handle, command: &Command, record: usize) -> Result<()> {
+        self.encode(command, record)?;
         let Encoded { function, grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = self.encoded;
         let (parameters, extra) = (self.addresses.as_ptr(), std::ptr::null());
         // SAFETY: the caller's promise; the driver copies the parameters before it returns.

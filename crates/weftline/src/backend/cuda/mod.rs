@@ -9,6 +9,7 @@ mod clock;
 mod context;
 mod copy;
 mod device;
+mod faults;
 mod graph;
 mod lane;
 mod launch;

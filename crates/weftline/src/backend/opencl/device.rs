@@ -13,6 +13,7 @@ use weftline_launch::Limits;
 use super::api::{Api, CreateWithIl, Failure, Id, NVIDIA_FAULT, Object, Outcome, call, check};
 use super::context::{Context, Family};
 use super::downloads::Downloads;
+use super::faults::{DeviceFaults, Records};
 use super::lane::OpenClLane;
 use super::markers::{Markers, Waiting};
 use super::{buffers, program, svm};
@@ -32,6 +33,7 @@ pub(super) enum Memory {
 pub(super) struct Facts {
     pub id: Id,
     pub memory: Memory,
+    pub fault_records: Records,
     /// Those that hold for every kernel.
     pub limits: Limits,
     pub create_with_il: Option<CreateWithIl>,
@@ -71,6 +73,7 @@ pub(super) struct Device {
     /// Held from ordering a command on buffers until its use of them is noted.
     pub buffer_order: Mutex<()>,
     pub downloads: Downloads,
+    pub faults: DeviceFaults,
     pub pitched_copy: OnceLock<Function>,
     /// The buffers behind `OwnPinned` memory, by the address that was handed out, with the address that was mapped.
     pinned: Mutex<HashMap<usize, (Object, usize)>>,
@@ -101,6 +104,7 @@ impl Device {
             facts,
             buffer_order: Mutex::new(()),
             downloads: Downloads::default(),
+            faults: DeviceFaults::default(),
             pitched_copy: OnceLock::new(),
             pinned: Mutex::default(),
             session: OnceLock::new(),

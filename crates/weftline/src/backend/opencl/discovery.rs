@@ -10,6 +10,7 @@ use weftline_launch::Limits;
 use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info, make_one_call_at_a_time};
 use super::context::Family;
 use super::device::{Device, Facts, Memory, OpenClDriver};
+use super::faults::Records;
 use super::markers::Waiting;
 use crate::backend::{Backend, Description, Dialect, Driver, Format, HostMemory};
 
@@ -155,6 +156,11 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
             "NVIDIA CUDA" => Waiting::Poll,
             _ if is_cpu => Waiting::WatchThenBlock,
             _ => Waiting::Block,
+        },
+        fault_records: match memory {
+            Memory::FineSvm if !choices.costs_like_a_gpu => Records::OnHost,
+            Memory::FineSvm | Memory::CoarseSvm => Records::InSvm,
+            Memory::Buffers => Records::InBuffers,
         },
         id,
         memory,

@@ -49,7 +49,7 @@ enum Slot {
     Value(u8, [u8; 16]),
 }
 
-/// What a kernel is given for a range.
+/// What a kernel is given for a range, or after those for its fault record.
 #[derive(Clone, Copy)]
 pub(super) enum Pointer {
     Svm(usize),
@@ -118,7 +118,7 @@ impl Kernel {
             // SAFETY: the lock is held, and each value is as long as the size given with it.
             unsafe {
                 match *argument {
-                    Argument::Range => match pointers.next().ok_or(mismatch)? {
+                    Argument::Range | Argument::Fault => match pointers.next().ok_or(mismatch)? {
                         Pointer::Svm(address) => slot.change(Slot::Address(address), || {
                             set.had_address[index as usize] = true;
                             call!(api.clSetKernelArgSVMPointer(kernel, index, address))
@@ -139,7 +139,6 @@ impl Kernel {
                         call!(api.clSetKernelArg(kernel, index, bytes.max(1) as usize, null()))
                     }),
                     Argument::Count(_) => Ok(()),
-                    Argument::Fault => Err(mismatch),
                 }?;
             }
         }

@@ -12,14 +12,16 @@ use smallvec::SmallVec;
 use super::api::{Api, Handle, Object, Outcome, call};
 use super::buffers::{self, View};
 use super::context::Context;
-use super::device::{Device, Memory};
+use super::device::{Device, Memory, OpenClDriver};
+use super::faults::LaneFaults;
 use super::kernel::{Kernel, Pointer};
 use super::markers::{Markers, Timing, is_complete};
 use super::queues::Queues;
 use super::{pitched, svm};
+use crate::backend::fault_records::explainer;
 use crate::backend::{
-    Command, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane, Pattern, Pitched, Region, Route,
-    Work,
+    Command, FaultReport, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane, Pattern, Pitched,
+    Region, Route, Work,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -36,6 +38,7 @@ pub(super) struct OpenClLane {
     uses_svm: bool,
     /// With fine-grained memory, the event of the last thing that was sent, if it has one.
     tail: Option<Object>,
+    faults: LaneFaults,
 }
 
 // Every unsafe method here has the contract of `Lane::enqueue`. Each `event` is null, or receives the event that ends
@@ -45,7 +48,8 @@ impl OpenClLane {
         let (api, context) = (device.api, device.session()?.context.clone());
         let queue = Queues::new(&device, &context, timed).map_err(|failure| device.error(failure))?;
         let uses_svm = device.facts.memory != Memory::Buffers;
-        Ok(Self { locals: Vec::new(), queue, context, device, api, uses_svm, tail: None })
+        let faults = LaneFaults::new(api, device.facts.fault_records);
+        Ok(Self { locals: Vec::new(), faults, queue, context, device, api, uses_svm, tail: None })
     }
 
     #[inline]
@@ -70,34 +74,70 @@ impl OpenClLane {
             self.await_source(earlier.first().unwrap_or(last))?;
         }
         let queued = timed.then(Instant::now);
-        let mut first = None;
+        let (mut first, count) = (None, earlier.len());
+        // Where records are collected, it is the collection that ends the call.
+        let wants_event = timed || !self.faults.will_collect(last);
         // SAFETY: the caller's promise covers each command.
         let last = unsafe {
             if timed {
                 if !self.is_one_step(earlier.first().unwrap_or(last)) {
-                    first = self.send(&Command::default(), true, timed)?;
+                    first = self.send(0, &Command::default(), true, timed)?;
                 } else if let Some(command) = earlier.split_off_first() {
-                    first = self.send(command, true, timed)?;
+                    first = self.send(0, command, true, timed)?;
                 }
             }
-            for command in earlier {
-                self.send(command, false, timed)?;
+            for (index, command) in (count - earlier.len()..).zip(earlier) {
+                self.send(index, command, false, timed)?;
             }
-            let event = self.send(last, true, timed)?;
+            let event = self.send(count, last, wants_event, timed)?;
             if timed && self.queue.missed_timing() {
-                self.send(&Command::default(), true, timed).map_err(too_late_to_retry)?
+                self.send(0, &Command::default(), true, timed).map_err(too_late_to_retry)?
             } else {
                 event
             }
         };
-        let last = last.ok_or_else(|| Error::new(ErrorKind::Driver, "the driver gave no event for a command"))?;
-        if timed {
-            self.queue.ends_with(&last);
+        let collection = self.collect_faults()?;
+        let no_event = || Error::new(ErrorKind::Driver, "the driver gave no event for a command");
+        let Some(queued) = queued else { return collection.or(last).map(Markers::plain).ok_or_else(no_event) };
+        let last = last.ok_or_else(no_event)?;
+        self.queue.ends_with(collection.as_ref().unwrap_or(&last));
+        Ok(self.device.markers.timed(Timing { queued, first, last, collection }))
+    }
+
+    /// A fault record for the call's command `index`, which is the next to be sent.
+    fn new_fault_record(&mut self, index: usize, command: &Command) -> Result<Pointer> {
+        if self.faults.is_full() {
+            self.collect_faults()?;
         }
-        Ok(match queued {
-            Some(queued) => self.device.markers.timed(Timing { queued, first, last }),
-            None => Markers::plain(last),
-        })
+        self.queue.touch();
+        let (device, context) = (&self.device, &self.context);
+        let new_buffer =
+            |flags, bytes| context.new_buffer(device.api, flags, bytes).map_err(|failure| device.error(failure));
+        let checked = |outcome: Outcome| outcome.map_err(|failure| device.error(failure));
+        let driver = OpenClDriver(device.clone());
+        // SAFETY: these are all this lane's.
+        unsafe { self.faults.watch((&driver, &device.faults), new_buffer, checked, self.queue.raw(), (index, command)) }
+    }
+
+    /// Fetches the fault records that the host has yet to get, and gives the event for that. If it fails, faults would go
+    /// unseen, so the device counts as lost.
+    #[inline]
+    fn collect_faults(&mut self) -> Result<Option<Object>> {
+        if !self.faults.has_uncollected() {
+            return Ok(None);
+        }
+        self.queue.touch();
+        self.tail = None;
+        let (lost, mut event) = (|error: Error| Error::new(ErrorKind::DeviceLost, error.to_string()), null_mut());
+        // SAFETY: the gathering's buffers are this lane's alone, the queue is live, and the driver gives the reference.
+        unsafe {
+            if let Some((gather, buffers)) = self.faults.gathering() {
+                self.launch(gather, buffers, null_mut()).map_err(lost)?;
+            }
+            let sent = self.faults.download(self.queue.raw(), &mut event);
+            self.checked(sent).map_err(lost)?;
+            Ok(Some(Object::new(event, self.api.clReleaseEvent)))
+        }
     }
 
     /// Whether the event that ends a command also knows when it started.
@@ -130,14 +170,22 @@ impl OpenClLane {
         self.device.facts.reads_uploads_early && !self.device.has_pinned(host.allocation)
     }
 
-    unsafe fn send(&mut self, command: &Command, wants_event: bool, timed: bool) -> Result<Option<Object>> {
+    /// Sends the call's command `index`.
+    unsafe fn send(
+        &mut self,
+        index: usize,
+        command: &Command,
+        wants_event: bool,
+        timed: bool,
+    ) -> Result<Option<Object>> {
+        let record = explainer(command).map(|_| self.new_fault_record(index, command)).transpose()?;
         self.await_source(command)?;
         let watched = match (&command.work, &command.regions[..]) {
             (Work::Copy(Route::Down), [_, to]) if self.is_read_early(to) => Some(to),
             _ => None,
         };
         // SAFETY: the caller's promise.
-        let event = unsafe { self.send_now(command, wants_event || watched.is_some(), timed) }?;
+        let event = unsafe { self.send_now(command, record, wants_event || watched.is_some(), timed) }?;
         if let (Some(to), Some(event)) = (watched, &event) {
             // The download has been sent, so it must not be failed alone and its memory handed on.
             self.queue.flush().map_err(|failure| failure.into_error(ErrorKind::DeviceLost))?;
@@ -146,7 +194,13 @@ impl OpenClLane {
         Ok(event)
     }
 
-    unsafe fn send_now(&mut self, command: &Command, wants_event: bool, timed: bool) -> Result<Option<Object>> {
+    unsafe fn send_now(
+        &mut self,
+        command: &Command,
+        record: Option<Pointer>,
+        wants_event: bool,
+        timed: bool,
+    ) -> Result<Option<Object>> {
         // SAFETY: the caller's promise.
         if !timed && unsafe { self.copy_directly(command) } {
             return Ok(self.tail.as_ref().filter(|_| wants_event).map(|tail| self.share(tail)));
@@ -159,7 +213,7 @@ impl OpenClLane {
         // SAFETY: the caller's promise.
         unsafe {
             if self.uses_svm {
-                self.issue(command, if wants_event { &raw mut event } else { null_mut() })?;
+                self.issue(command, record, if wants_event { &raw mut event } else { null_mut() })?;
                 let event = owned(event);
                 if self.device.facts.memory == Memory::FineSvm {
                     self.tail = event.as_ref().map(|event| self.share(event));
@@ -169,7 +223,7 @@ impl OpenClLane {
             let device = self.device.clone();
             let _order = device.buffer_order.lock();
             self.checked(buffers::order(api, self.queue.current(), command))?;
-            let issued = self.issue(command, &mut event);
+            let issued = self.issue(command, record, &mut event);
             if issued.is_err() {
                 // Part of it may have been sent. If this fails too, the first error says more.
                 let _ = self.mark(&mut event);
@@ -208,21 +262,21 @@ impl OpenClLane {
         }
     }
 
-    unsafe fn issue(&mut self, command: &Command, event: *mut Handle) -> Result<()> {
+    unsafe fn issue(&mut self, command: &Command, record: Option<Pointer>, event: *mut Handle) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match (&command.work, &command.regions[..]) {
                 (Work::Launch(launch), regions) if self.uses_svm => {
                     if let Some(views) = self.views_for(launch, regions) {
-                        return self.launch(launch, views.iter().copied(), event);
+                        return self.launch(launch, views.iter().copied().chain(record), event);
                     }
                     let pointers = regions.iter().map(|region| match region.len {
                         0 => Pointer::Buffer(null_mut()),
                         _ => Pointer::Svm(region.address()),
                     });
-                    self.launch(launch, pointers, event)
+                    self.launch(launch, pointers.chain(record), event)
                 }
-                (Work::Launch(launch), regions) => self.launch_on_buffers(launch, regions, event),
+                (Work::Launch(launch), regions) => self.launch_on_buffers(launch, regions, record, event),
                 (Work::Nothing, _) => self.mark(event),
                 (Work::Fill(pattern), [to]) => self.checked(self.fill(pattern, to, event)),
                 (Work::Copy(route), [from, to]) => self.checked(self.copy(*route, from, to, event)),
@@ -278,13 +332,19 @@ impl OpenClLane {
         })
     }
 
-    unsafe fn launch_on_buffers(&self, launch: &Launch, regions: &[Region], event: *mut Handle) -> Result<()> {
+    unsafe fn launch_on_buffers(
+        &self,
+        launch: &Launch,
+        regions: &[Region],
+        record: Option<Pointer>,
+        event: *mut Handle,
+    ) -> Result<()> {
         let queue = self.queue.raw();
         // SAFETY: the caller's promise. The driver keeps each view until the commands that use it are done.
         unsafe {
             let views = regions.iter().map(|region| View::of(&self.device, &self.context, queue, region, regions));
             let views: SmallVec<[View; 8]> = self.checked(views.collect())?;
-            let pointers = views.iter().map(|view| Pointer::Buffer(view.raw()));
+            let pointers = views.iter().map(|view| Pointer::Buffer(view.raw())).chain(record);
             let mut bounced =
                 views.iter().zip(regions).filter(|(view, region)| view.needs_copying_back(region)).peekable();
             if bounced.peek().is_none() {
@@ -375,7 +435,7 @@ impl Lane for OpenClLane {
         unsafe {
             match mark {
                 Some(mark) => self.send_marked(std::slice::from_ref(command), mark).map(Some),
-                None => self.send(command, false, false).map(|_| None),
+                None => self.send(0, command, false, false).map(|_| None),
             }
         }
     }
@@ -401,6 +461,10 @@ impl Lane for OpenClLane {
     unsafe fn enqueue_graph(&mut self, graph: GraphView<'_>, _: &mut NativeGraph, mark: Mark) -> Result<Marker> {
         // SAFETY: the caller's promise.
         unsafe { self.send_marked(graph.commands, mark) }.map_err(too_late_to_retry)
+    }
+
+    fn take_fault_report(&mut self) -> Option<Box<dyn FaultReport>> {
+        self.faults.take_report()
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -20,6 +20,8 @@ pub(super) struct Timing {
     /// `None` if the last command is also the first.
     pub first: Option<Object>,
     pub last: Object,
+    /// What follows the last command to fetch fault records. The marker waits for it, but it is not timed.
+    pub collection: Option<Object>,
 }
 
 /// How to wait for an event.
@@ -68,7 +70,8 @@ impl Markers {
     }
 
     pub fn event(&self, marker: Marker) -> Handle {
-        self.timing(marker).map_or(marker.0 as Handle, |timing| timing.last.raw())
+        self.timing(marker)
+            .map_or(marker.0 as Handle, |timing| timing.collection.as_ref().unwrap_or(&timing.last).raw())
     }
 
     pub fn is_reached(&self, marker: Marker) -> Result<bool> {

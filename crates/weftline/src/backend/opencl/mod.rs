@@ -10,6 +10,7 @@ mod context;
 mod device;
 mod discovery;
 mod downloads;
+mod faults;
 mod kernel;
 mod lane;
 mod markers;

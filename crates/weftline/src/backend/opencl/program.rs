@@ -163,6 +163,7 @@ impl Builder<'_> {
         Ok(Function {
             explain_fault: None,
             tolerates_poison: false,
+            is_host_code: false,
             limits,
             parameters: signature.map(|signature| signature.parameters),
             native: Box::new(Kernel::new(kept, kernel, count as usize, vouched, takes_views, self.history.clone())),

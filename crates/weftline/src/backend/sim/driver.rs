@@ -143,7 +143,7 @@ impl Driver for SimDriver {
         };
         let on_host = Arc::new(host::function(body.clone()));
         let built = Built { device: self.device, name: source.name.clone(), on_host };
-        Ok(Function::new(model::limits(), None, Box::new(built)))
+        Ok(Function { is_host_code: true, ..Function::new(model::limits(), None, Box::new(built)) })
     }
 
     fn new_lane(&self, timed: bool) -> Result<Box<dyn Lane>> {

@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 
 use super::driver::Built;
 use super::order::{missing_edge, touches};
-use super::world::{Entry, Place, State, Step};
+use super::world::{Entry, Place, SimReport, State, Step};
 use super::{Call, Sent, World, log};
 use crate::backend::{
-    Command, GraphView, Lane, MAX_BATCH, Mark, Marker, NativeGraph, NativeLane, Region, Route, Work, enqueue_in_order,
+    Command, FaultReport, GraphView, Lane, MAX_BATCH, Mark, Marker, NativeGraph, NativeLane, Region, Route, Work,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -23,13 +23,15 @@ pub(super) struct SimLane {
     device: usize,
     lane: usize,
     timed: bool,
+    report: Option<SimReport>,
     locals: Vec<Box<dyn Any + Send>>,
 }
 
 /// How the commands of one entry are ordered among themselves.
 #[derive(Clone, Copy)]
 enum Form<'a> {
-    Single,
+    /// One command, which has this index in its call.
+    Single(usize),
     Batch,
     Graph(&'a [Vec<u32>]),
 }
@@ -42,7 +44,7 @@ struct Instance {
 
 impl SimLane {
     pub fn new(world: Arc<World>, device: usize, lane: usize, timed: bool) -> Self {
-        Self { world, device, lane, timed, locals: Vec::new() }
+        Self { world, device, lane, timed, report: None, locals: Vec::new() }
     }
 
     fn violate(&self, state: &mut State, what: impl std::fmt::Display) -> Error {
@@ -73,7 +75,7 @@ impl SimLane {
             Work::Native(_) => command.work = Work::Nothing,
             _ => {}
         }
-        Ok(Step { command: Some(command), kernel, after: SmallVec::new(), is_done: false })
+        Ok(Step { command: Some(command), index: 0, kernel, after: SmallVec::new(), is_done: false, report: None })
     }
 
     fn send(&mut self, commands: &[Command], form: Form<'_>, mark: Option<Mark>) -> Result<Option<Marker>> {
@@ -82,6 +84,8 @@ impl SimLane {
         let mut steps = SmallVec::<[Step; 1]>::with_capacity(commands.len());
         for (index, command) in commands.iter().enumerate() {
             let mut step = self.prepare(state, command)?;
+            step.index = if let Form::Single(index) = form { index } else { index };
+            step.report = command.work.can_fault().then(|| self.report.get_or_insert_default().clone());
             match form {
                 Form::Graph(edges) => step.after.extend_from_slice(&edges[index]),
                 _ => step.after.extend((index as u32).checked_sub(1)),
@@ -207,7 +211,7 @@ impl Lane for SimLane {
         if let Work::Native(call) = &command.work {
             call(&mut Native { regions: &command.regions, locals: &mut self.locals })?;
         }
-        self.send(std::slice::from_ref(command), Form::Single, mark)
+        self.send(std::slice::from_ref(command), Form::Single(0), mark)
     }
 
     unsafe fn enqueue_batch(&mut self, launches: &[Command], mark: Mark) -> Result<Option<Marker>> {
@@ -224,8 +228,12 @@ impl Lane for SimLane {
 
     unsafe fn enqueue_graph(&mut self, graph: GraphView<'_>, native: &mut NativeGraph, mark: Mark) -> Result<Marker> {
         if !self.world.models[self.device].native_graphs {
-            // SAFETY: the caller's promise covers each command.
-            return unsafe { enqueue_in_order(self, graph.commands, mark) };
+            let mut marker = None;
+            for (index, command) in graph.commands.iter().enumerate() {
+                let mark = (index + 1 == graph.commands.len()).then_some(mark);
+                marker = self.send(std::slice::from_ref(command), Form::Single(index), mark)?;
+            }
+            return marker.ok_or_else(|| Error::new(ErrorKind::Driver, "the graph left no marker"));
         }
         let kept = native.take().and_then(|kept| kept.downcast::<Instance>().ok());
         let checked = check_graph(graph, kept.is_none());
@@ -237,6 +245,10 @@ impl Lane for SimLane {
         let marker = self.send(&instance.commands, Form::Graph(&instance.edges), Some(mark))?;
         *native = Some(instance);
         marker.ok_or_else(|| Error::new(ErrorKind::Driver, "the graph left no marker"))
+    }
+
+    fn take_fault_report(&mut self) -> Option<Box<dyn FaultReport>> {
+        self.report.take().map(|report| Box::new(report) as _)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -12,7 +12,7 @@ use super::controls::{Call, Faults, Gates};
 use super::memory::Memory;
 use super::order::{Clock, Touch};
 use super::{HostAccess, Model, Sent};
-use crate::backend::{Command, Marker, host};
+use crate::backend::{Command, FaultReport, Marker, host};
 use crate::error::{Error, ErrorKind, Result};
 
 /// One broken rule tends to repeat; the first few tell the story.
@@ -75,10 +75,24 @@ pub(super) struct Entry {
 pub(super) struct Step {
     /// Taken when it starts.
     pub command: Option<Command>,
+    /// Its place among the commands of its call.
+    pub index: usize,
     pub kernel: Option<Arc<str>>,
     /// The steps of the same entry that it follows.
     pub after: SmallVec<[u32; 4]>,
     pub is_done: bool,
+    /// Where its error goes, if it is a launch that can fault. Any other command's error loses the device.
+    pub report: Option<SimReport>,
+}
+
+/// The faults of one call's commands, by their indices.
+#[derive(Clone, Default)]
+pub(super) struct SimReport(Arc<Mutex<BTreeMap<usize, Error>>>);
+
+impl FaultReport for SimReport {
+    unsafe fn faults(&self) -> Vec<(usize, Error)> {
+        self.0.lock().clone().into_iter().collect()
+    }
 }
 
 /// Where a marker stands.
@@ -167,14 +181,19 @@ impl World {
             self.lose(state, device);
             return true;
         }
-        let command = state.devices[device].lanes[lane].pending[0].steps[step].command.take();
+        let chosen = &mut state.devices[device].lanes[lane].pending[0].steps[step];
+        let (command, report, index) = (chosen.command.take(), chosen.report.take(), chosen.index);
         state.devices[device].running += 1;
         // SAFETY: whoever sent the command keeps its regions alive, and free of conflicts, until it is done.
         let outcome = MutexGuard::unlocked(state, || command.map_or(Ok(()), |command| unsafe { host::run(&command) }));
         state.devices[device].running -= 1;
-        match outcome {
-            Ok(()) => state.finish(device, lane, step),
-            Err(error) => self.lose_to(state, device, format_args!("a faulting kernel: {error}")),
+        match (outcome, report) {
+            (Ok(()), _) => state.finish(device, lane, step),
+            (Err(error), Some(report)) => {
+                report.0.lock().insert(index, error);
+                state.finish(device, lane, step);
+            }
+            (Err(error), None) => self.lose_to(state, device, format_args!("a faulting kernel: {error}")),
         }
         self.changed.notify_all();
         true
