@@ -5,6 +5,7 @@ mod args;
 mod buffer;
 mod builder;
 mod checker;
+pub(crate) mod composite;
 mod device;
 mod dynamic;
 mod event;

@@ -7,7 +7,7 @@ use super::event::Source;
 use super::recording::{self, Recording};
 use super::{Device, Event, Graph, check_may_wait, label, refusal};
 use crate::engine::{Action, Engine, Program, Task};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Caller, ErrorKind, Result};
 use crate::exec::{Label, Scope, Start};
 
 /// Where tasks run, and the scope of [`barrier`](Self::barrier) and [`wait`](Self::wait). Only data and barriers order
@@ -20,11 +20,13 @@ pub struct Queue {
     recording: Option<Arc<Recording>>,
     /// `on` was given a device of another runtime, which the next command reports.
     misplaced: bool,
+    /// The user's line, where the library itself gives the commands.
+    caller: Option<Caller>,
 }
 
 impl Queue {
     pub(super) fn new(device: Device) -> Self {
-        Self { device, scope: Arc::new(Scope::new()), recording: None, misplaced: false }
+        Self { device, scope: Arc::new(Scope::new()), recording: None, misplaced: false, caller: None }
     }
 
     /// The device that it places its tasks on.
@@ -42,6 +44,11 @@ impl Queue {
     pub fn on(&self, device: &Device) -> Queue {
         let misplaced = !Arc::ptr_eq(device.engine(), self.engine());
         Self { device: if misplaced { &self.device } else { device }.clone(), misplaced, ..self.clone() }
+    }
+
+    /// This same queue, whose commands name `caller` in errors and traces.
+    pub(super) fn called_from(&self, caller: Caller) -> Queue {
+        Self { caller: Some(caller), ..self.clone() }
     }
 
     /// Makes later tasks of this queue wait for its earlier ones and for `events`. Nothing else waits. It orders, and
@@ -134,6 +141,7 @@ impl Queue {
     /// Whether the queue may be used here.
     #[inline]
     pub(super) fn admit(&self, label: Label) -> Result<Label> {
+        let label = Label { caller: self.caller.unwrap_or(label.caller), ..label };
         if self.misplaced {
             return Err(refusal(
                 label,

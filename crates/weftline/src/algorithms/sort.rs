@@ -1,0 +1,122 @@
+//! Sorting.
+
+use super::format::{Format, Words};
+use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c};
+use super::{host, scan};
+use crate::api::composite::{Call, DataArg, Number, Operand, Span};
+use crate::{Backend, Element, Event, Kernel, Queue, Reads, Result, Writes};
+
+/// The values of a byte.
+const DIGITS: usize = 256;
+/// Enough groups to fill a large GPU several times, and few enough that scanning their counts takes no time to speak of.
+const MOST_CHUNKS: usize = 4096;
+
+/// Sorts `keys` in place, the smallest first. Floats are in the order of [`f32::total_cmp`].
+///
+/// # Errors
+/// As for [`Queue::fill`]. On CUDA and OpenCL, a second copy of the keys must fit beside them.
+#[track_caller]
+pub fn sort<K: Number>(queue: &Queue, keys: impl DataArg<K>) -> Result<Event> {
+    sort_keys(queue, Operand::updated(keys), Format::of::<K>())
+}
+
+/// Sorts `keys` as [`sort`] does, and moves each of `values` with its key. Equal keys keep their order.
+///
+/// # Errors
+/// `LengthMismatch`; `Aliased` if the two overlap; and as for [`sort`], with a second copy of the values too.
+#[track_caller]
+pub fn sort_by_key<K: Number, V: Element>(
+    queue: &Queue,
+    keys: impl DataArg<K>,
+    values: impl DataArg<V>,
+) -> Result<Event> {
+    sort_pairs(queue, [Operand::updated(keys), Operand::updated(values)], Format::of::<K>(), Words::of::<V>())
+}
+
+#[track_caller]
+fn sort_keys(queue: &Queue, keys: Operand, key: Format) -> Result<Event> {
+    Call::submit(queue, "sort", [keys], |call, [keys]| {
+        if runs_c(call.device()) {
+            return radix_sort(call, &[keys], key, Words::NONE);
+        }
+        HostKernel::<Writes<u8>>::new("sort", key, move |keys| host::sort(key, keys)).launch(call, keys.read_write())
+    })
+}
+
+#[track_caller]
+fn sort_pairs(queue: &Queue, data: [Operand; 2], key: Format, value: Words) -> Result<Event> {
+    Call::submit(queue, "sort_by_key", data, |call, [keys, values]| {
+        call.check_same_length(("keys", keys), ("values", values))?;
+        if runs_c(call.device()) {
+            return radix_sort(call, &[keys, values], key, value);
+        }
+        type Arguments = (Writes<u8>, Writes<u8>, Writes<u8>, Writes<u8>);
+        let kernel = HostKernel::<Arguments>::new("sort_by_key", key, move |(keys, values, pairs, spare)| {
+            host::sort_by_key(key, keys, values, pairs, spare);
+        });
+        let (pairs, spare) = (call.scratch::<host::Pair>(keys.len())?, call.scratch_like(values)?);
+        kernel.launch(call, (keys.read_write(), values.read_write(), pairs.discard(), spare.discard()))
+    })
+}
+
+/// The keys that one item takes. Longer runs make longer stretches of output for each digit, until group memory
+/// (48 KiB on CUDA, and the 32 KiB that OpenCL promises) or registers run out.
+fn run_of(backend: Backend, staged_bytes: usize, has_values: bool) -> usize {
+    match (backend, staged_bytes) {
+        (Backend::Cuda, ..=4) if !has_values => 32,
+        (Backend::Cuda, _) => 16,
+        (_, ..=4) => 12,
+        _ => 6,
+    }
+}
+
+/// A pass for each byte of the keys, the least significant first, back and forth between the columns and copies of them.
+/// `columns` has the keys, and then the values if there are any.
+fn radix_sort(call: &Call, columns: &[&Span], key: Format, value: Words) -> Result<()> {
+    let staged = Format::unsigned(key.bytes.max(value.word.bytes));
+    let run = run_of(call.device().backend(), staged.bytes, value.count > 0);
+    let (len, tiles) = (columns[0].len() as u64, columns[0].len().div_ceil(GROUP_ITEMS * run));
+    if tiles == 0 {
+        return Ok(());
+    }
+    let chunk_tiles = tiles.div_ceil(MOST_CHUNKS);
+    let chunks = tiles.div_ceil(chunk_tiles);
+    let program = Program::new(Files::Sort, call.device())
+        .with_type("Key", Format::unsigned(key.bytes))
+        .with_type("Word", value.word)
+        .with_type("Staged", staged)
+        .with_type("Sum", Format::unsigned(4))
+        .with_constant("IS_FLOAT", key.is_float().into())
+        .with_constant("WORDS", value.count)
+        .with_constant("RUN", run);
+    type Counting = (Reads<u8>, u64, u32, u32, u32, Writes<u8>, Writes<u8>);
+    type Scattering = (u64, u32, u32, u64, u32, Reads<u8>, Reads<u8>, Vec<(Reads<u8>, Writes<u8>)>);
+    let (count, scatter): (Kernel<Counting>, Kernel<Scattering>) =
+        (program.kernel("sort_count"), program.kernel("sort_scatter"));
+
+    let earlier = call.scratch::<u32>(tiles * DIGITS)?;
+    let (counts, places) = (call.scratch::<u64>(chunks * DIGITS)?, call.scratch::<u64>(chunks * DIGITS)?);
+    let copies = columns.iter().map(|column| call.scratch_like(column)).collect::<Result<Vec<_>>>()?;
+    let mut routes: Vec<(&Span, &Span)> = columns.iter().copied().zip(&copies).collect();
+    // An odd number of passes must start from the copies, to end in the columns.
+    if key.bytes % 2 == 1 {
+        for (from, to) in &mut routes {
+            call.copy(from, to)?;
+            std::mem::swap(from, to);
+        }
+    }
+    for shift in (0..8 * key.bytes as u32).step_by(8) {
+        let (flip, chunk_tiles) = (u32::from((key.sign_bit() >> shift) as u8), chunk_tiles as u32);
+        let arguments = (routes[0].0.read(), len, shift, flip, chunk_tiles, earlier.discard(), counts.discard());
+        // SAFETY: a group reads its chunk's part of the `len` keys, and writes its own counts, for which there is room.
+        unsafe { call.queue.launch(&count, groups(chunks), arguments) }?;
+        scan::on_device(call, Format::unsigned(8), &counts, &places, false)?;
+        let moves = routes.iter().map(|(from, to)| (from.read(), to.discard())).collect::<Vec<_>>();
+        let arguments = (len, shift, flip, key.largest(), chunk_tiles, earlier.read(), places.read(), moves);
+        // SAFETY: the places were counted from these same keys, since no task comes between a call's steps. So whatever
+        // the keys are, they map the `len` positions one to one onto themselves.
+        unsafe { call.queue.launch(&scatter, groups(tiles), arguments) }?;
+        routes.iter_mut().for_each(|(from, to)| std::mem::swap(from, to));
+    }
+    Ok(())
+}
