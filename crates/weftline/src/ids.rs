@@ -70,4 +70,6 @@ pub(crate) struct Place {
     pub memory: MemoryId,
     pub offset: usize,
     pub len: usize,
+    /// Only the rows of a box are used, of which these bytes are the hull.
+    pub has_gaps: bool,
 }

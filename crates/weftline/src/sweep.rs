@@ -1,6 +1,6 @@
 //! Keeping a collection from growing with history, at a constant cost for each entry.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, Hash};
 
 use smallvec::SmallVec;
@@ -25,7 +25,8 @@ macro_rules! sweepable {
         }
     )*};
 }
-sweepable!([T] Vec<T>, [T] VecDeque<T>, [A: smallvec::Array] SmallVec<A>, [K: Eq + Hash, V, S: BuildHasher] HashMap<K, V, S>);
+sweepable!([T] Vec<T>, [T] VecDeque<T>, [A: smallvec::Array] SmallVec<A>);
+sweepable!([K: Eq + Hash, V, S: BuildHasher] HashMap<K, V, S>, [K: Eq + Hash, S: BuildHasher] HashSet<K, S>);
 
 #[cfg(test)]
 mod tests {

@@ -15,10 +15,7 @@ use super::{
 use crate::engine::{BufferCore, Engine};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Label;
-use crate::plan::Mode;
-
-/// Every block starts at a multiple of this.
-pub(super) const MAX_ALIGNMENT: usize = 128;
+use crate::plan::{MAX_ALIGNMENT, Mode};
 
 /// What a buffer may hold. Zero-sized types and alignments above 128 are refused when the buffer is made.
 pub trait Element: Pod + Send + Sync {}

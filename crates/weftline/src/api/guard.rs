@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::access::Access;
+use super::pitched::Tile;
 use super::{Buffer, Element, check_may_wait, label, recording, refusal};
 use crate::engine::{BufferCore, Engine, HostBytes, HostRead};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Label, Waiting};
-use crate::plan::Mode;
+use crate::plan::{Mode, Strided};
 use crate::trace::Reason;
 
 /// The elements that `bytes` holds. They are initialised and aligned, since every block starts at a multiple of 128 bytes
@@ -23,6 +24,22 @@ fn elements<T>(bytes: &HostBytes) -> *mut [T] {
         Some(start) => std::ptr::slice_from_raw_parts_mut(start.cast(), bytes.len / size_of::<T>()),
         None => std::ptr::slice_from_raw_parts_mut(NonNull::dangling().as_ptr(), 0),
     }
+}
+
+/// The rows of a read, end to end.
+///
+/// # Safety
+/// The read is ready, and did not fail.
+unsafe fn copy_out<T: Element>(read: &HostRead) -> Vec<T> {
+    let (first, mut values) =
+        (elements::<T>(&read.bytes).cast::<T>(), Vec::with_capacity(read.shape.len() / size_of::<T>()));
+    for row in read.shape.starting_at(0).rows() {
+        // SAFETY: the row's writers are done, and its pin lives. Only the bytes between rows may be in use.
+        values.extend_from_slice(unsafe {
+            std::slice::from_raw_parts(first.byte_add(row.start), row.len() / size_of::<T>())
+        });
+    }
+    values
 }
 
 /// The values of a range at the moment of the call. It holds no task back and may outlive its buffer.
@@ -61,18 +78,30 @@ pub struct PendingSnapshot<T> {
     label: Label,
     /// From its first poll on.
     waiting: Option<Waiting>,
+    /// [`copy_out`], from where `T` is known to be an `Element`.
+    copy_out: unsafe fn(&HostRead) -> Vec<T>,
 }
 
 impl<T: Element> PendingSnapshot<T> {
     pub(super) fn new(access: Access, label: Label) -> Self {
-        let engine = access.buffer.engine.clone();
-        let read = recording::check_outside(label)
-            .and_then(|()| engine.host_read(&access.buffer, access.bytes(label)?, label));
-        let snapshot = read.map(|read| match read.is_loan {
-            true => Snapshot(Values::Copied(Snapshot::<T>(Values::Pinned(read)).to_vec())),
+        Self::start(&access.buffer, access.bytes(label).map(Strided::from), label)
+    }
+
+    /// Its snapshot holds the tile's rows, end to end.
+    #[allow(dead_code)]
+    pub(super) fn of_tile(tile: &Tile, label: Label) -> Self {
+        Self::start(&tile.buffer, Ok(tile.bytes), label)
+    }
+
+    fn start(buffer: &Arc<BufferCore>, bytes: Result<Strided>, label: Label) -> Self {
+        let engine = buffer.engine.clone();
+        let read = recording::check_outside(label).and_then(|()| engine.host_read(buffer, bytes?, label));
+        let snapshot = read.map(|read| match read.is_loan && read.ready.is_none() {
+            // SAFETY: it has nothing to wait for.
+            true => Snapshot(Values::Copied(unsafe { copy_out(&read) })),
             false => Snapshot(Values::Pinned(read)),
         });
-        Self { snapshot: Some(snapshot), engine, label, waiting: None }
+        Self { snapshot: Some(snapshot), engine, label, waiting: None, copy_out: copy_out::<T> }
     }
 }
 
@@ -117,9 +146,22 @@ impl<T> PendingSnapshot<T> {
     fn take(&mut self) -> Result<Snapshot<T>> {
         self.waiting = None;
         self.ticket().map_or(Ok(()), |ticket| ticket.result())?;
-        self.snapshot
-            .take()
-            .unwrap_or_else(|| Err(refusal(self.label, ErrorKind::InvalidArgument, "the snapshot was taken already")))
+        match self.snapshot.take() {
+            Some(Ok(Snapshot(Values::Pinned(read)))) if read.is_loan => {
+                // SAFETY: its ticket is done, without failure.
+                Ok(Snapshot(Values::Copied(unsafe { (self.copy_out)(&read) })))
+            }
+            Some(snapshot) => snapshot,
+            None => Err(refusal(self.label, ErrorKind::InvalidArgument, "the snapshot was taken already")),
+        }
+    }
+}
+
+impl<T> Drop for PendingSnapshot<T> {
+    fn drop(&mut self) {
+        if let Some(Ok(Snapshot(Values::Pinned(read)))) = &self.snapshot {
+            self.engine.abandon(read);
+        }
     }
 }
 

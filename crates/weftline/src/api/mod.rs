@@ -24,6 +24,8 @@ mod queue;
 mod recording;
 mod runtime;
 mod signature;
+#[cfg(all(test, feature = "sim", not(weftline_shuttle)))]
+mod tile_tests;
 mod transfers;
 mod unpack;
 

@@ -1,17 +1,15 @@
 //! Copies of tiles and columns.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Element, Event, Queue, Reads, Writes, label, refusal};
-use crate::backend::{self, Work};
-use crate::engine::{BufferCore, Task};
+use super::transfers::pattern_of;
+use super::{Buffer, Element, Event, Queue, Reads, Writes, label, refusal};
+use crate::backend::{self, Route, Work};
+use crate::engine::{BufferCore, Task, fill_work};
 use crate::error::{ErrorKind, Result};
-use crate::exec::Label;
-use crate::plan::{Mode, Strided, overlap};
-
-/// Each row is tracked on its own, which takes time and memory.
-const MAX_ROWS: usize = 1 << 22;
+use crate::exec::{Label, Tally};
+use crate::ids::MemoryId;
+use crate::plan::{Mode, Strided};
 
 /// The shape of a [`Queue::copy_pitched`], in elements. A pitch is the distance from the start of one row or slice to
 /// the start of the next.
@@ -47,16 +45,26 @@ impl Pitched {
     }
 }
 
-/// One end of a copy, in bytes.
+/// A box of whole elements that lies inside its buffer. It may be empty.
 #[derive(Clone)]
-struct Side {
-    buffer: Arc<BufferCore>,
-    /// From the first byte copied to the last.
-    hull: Range<usize>,
-    pitch: [usize; 2],
+pub(super) struct Tile {
+    pub buffer: Arc<BufferCore>,
+    pub bytes: Strided,
 }
 
-impl Side {
+impl Tile {
+    /// Rows end to end, from the start of the buffer.
+    fn packed(buffer: Arc<BufferCore>, extent: [usize; 3]) -> Self {
+        Self { buffer, bytes: Strided { start: 0, extent, pitch: [extent[0], extent[0] * extent[1]] } }
+    }
+
+    /// Drivers check even a pitch that is not used.
+    fn driver_pitch(&self) -> [usize; 2] {
+        let Strided { extent: [width, rows, slices], pitch, .. } = self.bytes;
+        let row_pitch = if rows == 1 { width } else { pitch[0] };
+        [row_pitch, if slices == 1 { 0 } else { pitch[1] }]
+    }
+
     /// The task's span `index`, if the shape fits in it.
     fn checked(task: &Task, index: usize, [width, rows, slices]: [usize; 3], pitch: [usize; 2]) -> Result<Self> {
         let (span, buffer) = (&task.spans[index], &task.buffers[index]);
@@ -81,21 +89,8 @@ impl Side {
             );
             return Err(refusal(task.label, ErrorKind::LengthMismatch, message));
         }
-        let hull = span.range.start..span.range.start + reach * size;
-        Ok(Self { buffer: buffer.clone(), hull, pitch: [row_pitch * size, slice_pitch.saturating_mul(size)] })
-    }
-
-    /// The bytes that are copied, with touching rows joined.
-    fn rows(&self, [width, rows, slices]: [usize; 3]) -> Vec<Range<usize>> {
-        let mut ranges = Vec::<Range<usize>>::new();
-        for (slice, row) in (0..slices).flat_map(|slice| (0..rows).map(move |row| (slice, row))) {
-            let start = self.hull.start + slice * self.pitch[1] + row * self.pitch[0];
-            match ranges.last_mut() {
-                Some(last) if last.end == start => last.end += width,
-                _ => ranges.push(start..start + width),
-            }
-        }
-        ranges
+        let (extent, pitch) = ([width * size, rows, slices], [row_pitch * size, slice_pitch.saturating_mul(size)]);
+        Ok(Self { buffer: buffer.clone(), bytes: Strided { start: span.range.start, extent, pitch } })
     }
 }
 
@@ -105,67 +100,99 @@ impl Queue {
     /// for, whatever mode `to` has. Overlapping rows behave as if all were read first.
     ///
     /// # Errors
-    /// As for [`copy`](Self::copy). `InvalidArgument` for a pitch that is too small, or more than 2²² rows.
+    /// As for [`copy`](Self::copy). `InvalidArgument` for a pitch that is too small.
     #[track_caller]
     pub fn copy_pitched<T: Element>(&self, from: Reads<T>, to: Writes<T>, shape: Pitched) -> Result<Event> {
         let mut declared = self.task(label("copy_pitched"))?;
-        let ([width, rows, slices], label, device) = (shape.extent, declared.label, declared.device);
         from.0.add_to(&mut declared, self.engine())?;
         self.add_target(&mut declared, to.0)?;
         if shape.extent.contains(&0) {
             declared.spans.iter_mut().for_each(|span| span.range.end = span.range.start);
             return self.submit_work(declared, Work::Nothing);
         }
-        if rows.saturating_mul(slices) > MAX_ROWS {
-            let message = format_args!("{slices} slices of {rows} rows are more than the limit of {MAX_ROWS} rows");
-            return Err(refusal(label, ErrorKind::InvalidArgument, message));
+        if let [_, rows, slices] = shape.extent
+            && rows.checked_mul(slices).is_none()
+        {
+            let message = format_args!("{slices} slices of {rows} rows are more than the limit of {} rows", usize::MAX);
+            return Err(refusal(declared.label, ErrorKind::InvalidArgument, message));
         }
         let (from, to) = (
-            Side::checked(&declared, 0, shape.extent, shape.from)?,
-            Side::checked(&declared, 1, shape.extent, shape.to)?,
+            Tile::checked(&declared, 0, shape.extent, shape.from)?,
+            Tile::checked(&declared, 1, shape.extent, shape.to)?,
         );
-        let extent = [width * size_of::<T>(), rows, slices];
+        self.copy_tile(&from, &to, declared.label)
+    }
 
-        // Rows that are elsewhere are packed there, and cross in one transfer instead of one each. A recording
-        // cannot know where they will be.
-        let source_rows = from.rows(extent);
-        let holder = (source_rows.len() > 1 && !self.is_recording())
-            .then(|| self.engine().holder(&from.buffer, &source_rows, device))
-            .flatten();
+    /// Both have the same extent. Where they overlap, all rows are read first.
+    pub(super) fn copy_tile(&self, from: &Tile, to: &Tile, label: Label) -> Result<Event> {
+        let (device, source) = (self.task(label)?.device, from.bytes.simplified());
+        let mut direct = self.tile_copy(device, from, to, label);
+        if source.len() == 0 {
+            return self.submit_work(direct, Work::Nothing);
+        }
         let through_packed = |packer: usize| -> Result<Vec<Task>> {
-            let bytes = extent.iter().product();
-            let packed = Side {
-                buffer: self.temporary::<T>(bytes, label)?,
-                hull: 0..bytes,
-                pitch: [extent[0], extent[0] * rows],
-            };
-            Ok(vec![
-                self.pitched_task(packer, &from, &packed, extent, label),
-                self.pitched_task(device, &packed, &to, extent, label),
-            ])
+            let packed = Tile::packed(self.temporary::<u8>(source.len(), label)?, from.bytes.extent);
+            Ok(vec![self.tile_copy(packer, from, &packed, label), self.tile_copy(device, &packed, to, label)])
         };
+        // Rows that are elsewhere are packed there, so that this device needs no room for what lies between them. A
+        // recording cannot know where they will be.
+        let holder = (!source.is_contiguous() && !self.is_recording())
+            .then(|| self.engine().holder(&from.buffer, &source, device))
+            .flatten();
         // That is only a saving, so it must not be what makes the copy fail.
         let can_run = |tasks: &Vec<Task>| tasks.iter().all(|task| self.engine().rehearse(task).is_ok());
         match holder.map(through_packed).transpose()?.filter(can_run) {
             Some(tasks) => self.submit_all(tasks, label),
-            None if Arc::ptr_eq(&from.buffer, &to.buffer) && overlap(&from.hull, &to.hull) => {
-                self.submit_all(through_packed(device)?, label)
-            }
-            None => self.submit(&mut self.pitched_task(device, &from, &to, extent, label)),
+            None if direct.spans[0].overlaps(&direct.spans[1]) => self.submit_all(through_packed(device)?, label),
+            None => self.submit(&mut direct),
         }
     }
 
-    fn pitched_task(&self, device: usize, from: &Side, to: &Side, extent: [usize; 3], label: Label) -> Task {
-        let (mut task, memory) = (Task::new(device, label), self.engine().devices[device].memory);
-        for (side, mode) in [(from, Mode::Read), (to, Mode::Discard)] {
-            task.add_strided(
-                side.buffer.clone(),
-                memory,
-                Strided { start: side.hull.start, extent, pitch: side.pitch },
-                mode,
-            );
+    /// `T` is the buffer's element.
+    #[allow(dead_code)]
+    pub(super) fn fill_tile<T: Element>(&self, to: &Tile, value: T, label: Label) -> Result<Event> {
+        let (mut task, bytes) = (self.task(label)?, to.bytes.simplified());
+        let (device, memory) = (task.device, self.engine().devices[task.device].memory);
+        task.add_strided(to.buffer.clone(), memory, bytes, Mode::Discard);
+        match pattern_of(bytemuck::bytes_of(&value)) {
+            _ if bytes.len() == 0 => self.submit_work(task, Work::Nothing),
+            Some(pattern) => self.submit_work(task, fill_work(pattern, &bytes)),
+            None if bytes.is_contiguous() => self.submit_all(self.doubling_fill(task, value)?, label),
+            None => {
+                let (packed, mut fill) = (self.temporary::<T>(bytes.len(), label)?, self.task(label)?);
+                fill.add_span(packed.clone(), memory, 0..bytes.len(), Mode::Discard);
+                let mut tasks = self.doubling_fill(fill, value)?;
+                tasks.push(self.tile_copy(device, &Tile::packed(packed, to.bytes.extent), to, label));
+                self.submit_all(tasks, label)
+            }
         }
-        task.work = Work::CopyPitched(backend::Pitched { extent, from: from.pitch, to: to.pitch });
+    }
+
+    /// `data` is the tile's rows, end to end, and exactly as long.
+    #[allow(dead_code)]
+    pub(super) fn upload_tile<T: Element>(&self, data: &[T], to: &Tile, label: Label) -> Result<Event> {
+        assert_eq!(size_of_val(data), to.bytes.len(), "the caller checks the length");
+        let source = Buffer::from_slice(self.engine(), data, label)?.named("(uploaded data)").core;
+        let mut task = self.tile_copy(self.task(label)?.device, &Tile::packed(source, to.bytes.extent), to, label);
+        let mut work = std::mem::take(&mut task.work);
+        if let Work::Copy(route) | Work::CopyPitched(route, _) = &mut work
+            && task.spans[1].memory != MemoryId::HOST
+        {
+            (*route, task.spans[0].memory, task.tally) =
+                (Route::Up, MemoryId::HOST, Tally::ToDevice(to.bytes.len() as u64));
+        }
+        self.submit_work(task, work)
+    }
+
+    fn tile_copy(&self, device: usize, from: &Tile, to: &Tile, label: Label) -> Task {
+        let (mut task, memory) = (Task::new(device, label), self.engine().devices[device].memory);
+        task.add_strided(from.buffer.clone(), memory, from.bytes, Mode::Read);
+        task.add_strided(to.buffer.clone(), memory, to.bytes, Mode::Discard);
+        let shape = backend::Pitched { extent: to.bytes.extent, from: from.driver_pitch(), to: to.driver_pitch() };
+        task.work = match task.spans.iter().any(|span| span.shape.is_some()) {
+            true => Work::CopyPitched(Route::Within, shape),
+            false => Work::Copy(Route::Within),
+        };
         task
     }
 }

@@ -51,11 +51,18 @@ impl Queue {
     pub fn fill<T: Element>(&self, to: Writes<T>, value: T) -> Result<Event> {
         let mut task = self.task(label("fill"))?;
         self.add_target(&mut task, to.0)?;
-        let (range, label) = (task.spans[0].range.clone(), task.label);
-        if let Some(pattern) = pattern_of(bytemuck::bytes_of(&value)).or(range.is_empty().then_some(Pattern::ZERO)) {
-            return self.submit_work(task, Work::Fill(pattern));
+        match pattern_of(bytemuck::bytes_of(&value)).or(task.spans[0].range.is_empty().then_some(Pattern::ZERO)) {
+            Some(pattern) => self.submit_work(task, Work::Fill(pattern)),
+            None => {
+                let label = task.label;
+                self.submit_all(self.doubling_fill(task, value)?, label)
+            }
         }
+    }
 
+    /// The tasks that fill a task's one range, which is not empty, with a value that is no driver's pattern.
+    pub(super) fn doubling_fill<T: Element>(&self, mut task: Task, value: T) -> Result<Vec<Task>> {
+        let (range, label) = (task.spans[0].range.clone(), task.label);
         // The steps are smaller than the whole, but the whole is what must fit, as for any other value.
         self.engine().rehearse(&task)?;
         let seed = vec![value; SEED_BYTES.min(range.len()).div_ceil(size_of::<T>())];
@@ -77,7 +84,7 @@ impl Queue {
             done += len;
         }
         tasks[1].tally = Tally::Nothing;
-        self.submit_all(tasks, label)
+        Ok(tasks)
     }
 
     /// Sends `data` to a range on this queue's device. It takes its own copy before it returns.
@@ -185,7 +192,7 @@ pub(super) fn copy_task(
 }
 
 /// The value as a repetition of 1, 2 or 4 bytes, if it is one.
-fn pattern_of(value: &[u8]) -> Option<Pattern> {
+pub(super) fn pattern_of(value: &[u8]) -> Option<Pattern> {
     let repeats =
         |width: &usize| value.len().is_multiple_of(*width) && value.chunks(*width).all(|part| *part == value[..*width]);
     let width = [4, 2, 1].into_iter().find(repeats)?;

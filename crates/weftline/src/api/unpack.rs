@@ -1,8 +1,8 @@
 //! A running task's arguments, as slices and values for Rust code.
 
 use super::Element;
-use super::buffer::MAX_ALIGNMENT;
 use crate::backend::{Argument, Arguments, Launch, Region};
+use crate::plan::MAX_ALIGNMENT;
 
 #[derive(Clone, Copy)]
 #[repr(align(128))]

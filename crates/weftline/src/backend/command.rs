@@ -20,6 +20,8 @@ pub(crate) struct Region {
     pub offset: usize,
     pub len: usize,
     pub written: bool,
+    /// The command uses only some rows of it. Others may use the bytes between them meanwhile.
+    pub has_gaps: bool,
 }
 
 impl Region {
@@ -46,14 +48,25 @@ pub(crate) enum Work {
     Fill(Pattern),
     /// Two regions of one length that do not overlap: from, to.
     Copy(Route),
-    /// Two regions of this device, from and to, each from the first byte copied to the last. The bytes copied do not
-    /// overlap, but the regions may.
-    CopyPitched(Pitched),
+    /// Two regions, from and to, each from the first byte copied to the last. The bytes copied do not overlap, but the
+    /// regions may.
+    CopyPitched(Route, Pitched),
+    /// One region, from the first byte filled to the last. Each row is as for `Fill`. The shape's `from` is its `to`.
+    FillPitched(Pattern, Pitched),
     /// The user's own driver calls, on any number of regions.
     Native(NativeCall),
 }
 
 impl Work {
+    /// Where a copy goes, of whatever shape.
+    #[inline]
+    pub fn route(&self) -> Option<Route> {
+        match self {
+            Self::Copy(route) | Self::CopyPitched(route, _) => Some(*route),
+            _ => None,
+        }
+    }
+
     /// Whether it can fail after a lane has accepted it, and leave its device usable.
     #[inline]
     pub fn can_fault(&self) -> bool {
@@ -64,7 +77,7 @@ impl Work {
     #[inline]
     pub fn tolerates_poison(&self) -> bool {
         match self {
-            Self::Nothing | Self::Fill(_) | Self::Copy(_) | Self::CopyPitched(_) => true,
+            Self::Nothing | Self::Fill(_) | Self::Copy(_) | Self::CopyPitched(..) | Self::FillPitched(..) => true,
             Self::Launch(launch) => launch.function.tolerates_poison,
             Self::Native(_) => false,
         }
@@ -94,7 +107,7 @@ impl Pattern {
     pub const ZERO: Self = Self { bytes: [0; 4], width: 1 };
 }
 
-/// The shape of a pitched copy. A row pitch is at least a row, and a slice pitch at least the rows' pitches; it need
+/// The shape of a pitched copy. A row pitch is at least a row, and a slice pitch at least a slice; it need
 /// not be a multiple of the row pitch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Pitched {
@@ -104,6 +117,34 @@ pub(crate) struct Pitched {
     pub from: [usize; 2],
     /// The same in the destination.
     pub to: [usize; 2],
+}
+
+impl Pitched {
+    /// Where each row starts, in the source and in the destination.
+    pub fn row_offsets(self) -> impl Iterator<Item = [usize; 2]> {
+        let [_, rows, slices] = self.extent;
+        (0..rows * slices)
+            .map(move |row| [self.from, self.to].map(|pitch| row % rows * pitch[0] + row / rows * pitch[1]))
+    }
+
+    /// The rows in a slice pitch of the source and of the destination, if those are whole numbers, as drivers need.
+    #[cfg(any(feature = "cuda", feature = "opencl"))]
+    pub fn heights(&self) -> Option<[usize; 2]> {
+        let [from, to] = [self.from, self.to].map(|[row, slice]| match self.extent {
+            [_, rows, 1] => Some(rows),
+            _ => slice.checked_div(row).filter(|height| height * row == slice),
+        });
+        Some([from?, to?])
+    }
+
+    /// The same copy as copies of one slice each, with where each starts. Their rows run along the longer axis.
+    #[cfg(any(feature = "cuda", feature = "opencl"))]
+    pub fn planes(self) -> impl Iterator<Item = ([usize; 2], Self)> {
+        let Self { extent: [width, rows, slices], from, to } = self;
+        let (inner, outer) = if slices > rows { (1, 0) } else { (0, 1) };
+        let plane = Self { extent: [width, rows.max(slices), 1], from: [from[inner], 0], to: [to[inner], 0] };
+        (0..rows.min(slices)).map(move |index| ([index * from[outer], index * to[outer]], plane))
+    }
 }
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weftline_launch::Limits;
 
-use super::{Backend, Command, Description, Dialect, Function, HostMemory, Launch, Pitched, Region, Work};
+use super::{Backend, Command, Description, Dialect, Function, HostMemory, Launch, Pattern, Region, Work};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The largest group that the host takes, so that a program which runs there is likely to run on a GPU.
@@ -65,25 +65,34 @@ pub(crate) unsafe fn run(command: &Command) -> Result<()> {
             let body = launch.function.native.downcast_ref::<HostFunction>();
             body.ok_or_else(|| unsupported("device code"))?(launch, &command.regions)?;
         }
-        Work::Fill(pattern) => {
-            // SAFETY: the caller gives this command the region to itself.
-            let bytes = unsafe { std::slice::from_raw_parts_mut(start(0), command.regions[0].len) };
-            let (words, tail) = bytes.as_chunks_mut::<4>();
-            words.fill(pattern.bytes);
-            tail.copy_from_slice(&pattern.bytes[..tail.len()]);
+        // SAFETY: the caller gives this command the region to itself.
+        Work::Fill(pattern) => unsafe { fill(start(0), command.regions[0].len, pattern) },
+        Work::FillPitched(pattern, shape) => {
+            // SAFETY: the caller gives this command the rows to itself, and each lies inside the region.
+            shape.row_offsets().for_each(|[_, to]| unsafe { fill(start(0).add(to), shape.extent[0], pattern) });
         }
         // SAFETY: a copy's regions are equally long and do not overlap.
         Work::Copy(_) => unsafe { ptr::copy_nonoverlapping(start(0), start(1), command.regions[0].len) },
-        Work::CopyPitched(Pitched { extent: [width, rows, slices], from, to }) => {
-            for (slice, row) in (0..*slices).flat_map(|slice| (0..*rows).map(move |row| (slice, row))) {
-                let offset = |pitch: &[usize; 2]| row * pitch[0] + slice * pitch[1];
+        Work::CopyPitched(_, shape) => {
+            let ([width, rows, slices], from, to) = (shape.extent, start(0), start(1));
+            for (slice, row) in (0..slices).flat_map(|slice| (0..rows).map(move |row| (slice, row))) {
+                let offset = |pitch: [usize; 2]| row * pitch[0] + slice * pitch[1];
                 // SAFETY: every row lies inside its region, and no two overlap.
-                unsafe { ptr::copy_nonoverlapping(start(0).add(offset(from)), start(1).add(offset(to)), *width) };
+                unsafe { ptr::copy_nonoverlapping(from.add(offset(shape.from)), to.add(offset(shape.to)), width) };
             }
         }
         Work::Native(_) => return Err(unsupported("a native task")),
     }
     Ok(())
+}
+
+/// # Safety
+/// The bytes are live and initialised, and nothing else uses them meanwhile.
+unsafe fn fill(start: *mut u8, len: usize, pattern: &Pattern) {
+    // SAFETY: the caller's promise.
+    let (words, tail) = unsafe { std::slice::from_raw_parts_mut(start, len) }.as_chunks_mut::<4>();
+    words.fill(pattern.bytes);
+    tail.copy_from_slice(&pattern.bytes[..tail.len()]);
 }
 
 fn unsupported(what: &str) -> Error {

@@ -23,6 +23,7 @@ macro_rules! suite {
             a_graph_follows_its_edges_and_its_changes
             each_fault_is_reported_for_its_own_launch
             pitched_copies_match_the_hosts
+            pitched_transfers_and_fills_match_the_hosts
             a_function_may_be_dropped_while_it_runs
             timed_markers_lie_between_sending_and_waiting
             the_devices_own_host_memory_holds_data
@@ -110,7 +111,7 @@ impl Rig {
     pub fn upload<T: Pod>(&mut self, data: &[T]) -> Region {
         let allocation = self.driver.allocate(size_of_val(data)).unwrap();
         self.allocations.push(allocation);
-        let region = Region { allocation, offset: 0, len: size_of_val(data), written: true };
+        let region = Region { allocation, offset: 0, len: size_of_val(data), written: true, has_gaps: false };
         self.run(&command(Work::Copy(Route::Up), &[on_host(data.as_ptr(), region.len), region]));
         region
     }
@@ -158,7 +159,7 @@ pub(super) fn command(work: Work, regions: &[Region]) -> Command {
 }
 
 pub(super) fn on_host<T>(start: *const T, len: usize) -> Region {
-    Region { allocation: Allocation(start as usize), offset: 0, len, written: true }
+    Region { allocation: Allocation(start as usize), offset: 0, len, written: true, has_gaps: false }
 }
 
 pub(super) fn part(region: Region, offset: usize, len: usize) -> Region {
@@ -331,6 +332,48 @@ pub(super) fn a_graph_follows_its_edges_and_its_changes(rig: &mut Rig) {
     }
 }
 
+pub(super) fn pitched_transfers_and_fills_match_the_hosts(rig: &mut Rig) {
+    let cases = [
+        (Pitched { extent: [3, 5, 1], from: [7, 0], to: [9, 0] }, 1),
+        (Pitched { extent: [16, 3, 4], from: [32, 128], to: [48, 144] }, 16),
+        (Pitched { extent: [8, 2, 5], from: [12, 28], to: [12, 20] }, 4),
+        (Pitched { extent: [6, 6, 2], from: [10, 62], to: [8, 50] }, 2),
+        // It starts late in a row of the allocation, and its last byte is the allocation's last.
+        (Pitched { extent: [8, 50, 1], from: [40, 0], to: [40, 0] }, 4096 - 49 * 40 - 8),
+        (Pitched { extent: [8, 50, 1], from: [40, 0], to: [40, 0] }, 36),
+    ];
+    for (shape @ Pitched { extent: [width, rows, slices], .. }, start) in cases {
+        let span = |[row, slice]: [usize; 2]| width + (rows - 1) * row + (slices - 1) * slice;
+        let (source, target) = (|all| part(all, start, span(shape.from)), |all| part(all, start, span(shape.to)));
+        let filled = Pitched { from: shape.to, ..shape };
+        let pattern = match width % 4 {
+            0 => Pattern { bytes: [1, 2, 3, 4], width: 4 },
+            2 => Pattern { bytes: [1, 2, 1, 2], width: 2 },
+            _ => Pattern { bytes: [1; 4], width: 1 },
+        };
+        for route in [Some(Route::Up), Some(Route::Down), Some(Route::Peer), None] {
+            let from: Vec<u8> = (0..4096u32).map(|at| (at % 251) as u8).collect();
+            let (mut expected, mut to) = (vec![0xEEu8; 4096], vec![0xEEu8; 4096]);
+            let made = |from, to| match route {
+                Some(route) => command(Work::CopyPitched(route, shape), &[source(from), target(to)]),
+                None => command(Work::FillPitched(pattern, filled), &[target(to)]),
+            };
+            let (from_host, from_device, to_device) =
+                (on_host(from.as_ptr(), 4096), rig.upload(&from), rig.upload(&to));
+            match route {
+                Some(Route::Down) => rig.run(&made(from_device, on_host(to.as_mut_ptr(), 4096))),
+                _ => {
+                    rig.send(&made(if route == Some(Route::Up) { from_host } else { from_device }, to_device));
+                    to = rig.download(to_device);
+                }
+            }
+            // SAFETY: the regions lie in the two vectors.
+            unsafe { super::host::run(&made(from_host, on_host(expected.as_mut_ptr(), 4096))) }.unwrap();
+            assert!(to == expected && expected[start] != 0xEE, "{route:?} {shape:?}");
+        }
+    }
+}
+
 pub(super) fn pitched_copies_match_the_hosts(rig: &mut Rig) {
     let cases = [
         (Pitched { extent: [3, 5, 1], from: [7, 35], to: [3, 15] }, [1, 2001]),
@@ -346,7 +389,10 @@ pub(super) fn pitched_copies_match_the_hosts(rig: &mut Rig) {
         let [width, rows, slices] = shape.extent;
         let span = |[row, slice]: [usize; 2]| width + (rows - 1) * row + (slices - 1) * slice;
         let copy = |all| {
-            command(Work::CopyPitched(shape), &[part(all, from, span(shape.from)), part(all, to, span(shape.to))])
+            command(
+                Work::CopyPitched(Route::Within, shape),
+                &[part(all, from, span(shape.from)), part(all, to, span(shape.to))],
+            )
         };
         rig.send(&copy(all));
         // SAFETY: both regions lie in the vector.

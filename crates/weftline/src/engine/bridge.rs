@@ -2,10 +2,10 @@
 
 use super::task::site_of;
 use super::{Action, Engine, Stop, Task, storage};
-use crate::backend::{Pattern, Route, Work};
+use crate::backend::{Pattern, Pitched, Route, Work};
 use crate::exec::{Label, Scope, Session, Site, Start, Storage, Submission, Tally, Ticket};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
-use crate::plan::{Bytes, Need, Planner, Schedule};
+use crate::plan::{Bytes, Need, Planner, Schedule, Strided};
 
 pub(super) struct Bridge<'a> {
     pub session: Session<'a>,
@@ -14,6 +14,8 @@ pub(super) struct Bridge<'a> {
     pub stock: Vec<Storage>,
     /// Part of the request has been planned, so the planner may no longer stop to ask for storage.
     pub committed: bool,
+    /// The planner has added a transfer.
+    pub has_transferred: bool,
     /// The call that the planner's own operations serve, and its queue.
     pub label: Label,
     pub scope: Option<&'a Scope>,
@@ -87,6 +89,7 @@ impl Bridge<'_> {
     fn add_own(&mut self, submission: Submission, bytes: Bytes<'_>, places: &[(Place, bool)], after: &[Edge]) -> OpId {
         let op = self.session.add(submission, self.scope, places.iter().copied(), after.iter().copied());
         self.trace_own(op, bytes, places);
+        self.has_transferred = true;
         self.session.start(op);
         op
     }
@@ -94,6 +97,16 @@ impl Bridge<'_> {
     fn own(&self, name: &'static str, site: Site, work: Work, tally: Tally) -> Submission {
         Submission { site, work, tally, ..Submission::join(Label { name, ..self.label }, false) }
     }
+}
+
+/// The shape of a command on a simplified box, if that has gaps.
+fn pitched(bytes: &Strided) -> Option<Pitched> {
+    (!bytes.is_contiguous()).then_some(Pitched { extent: bytes.extent, from: bytes.pitch, to: bytes.pitch })
+}
+
+/// The work that fills a simplified box.
+pub(crate) fn fill_work(pattern: Pattern, bytes: &Strided) -> Work {
+    pitched(bytes).map_or(Work::Fill(pattern), |shape| Work::FillPitched(pattern, shape))
 }
 
 /// A memory has the index of the device that owns it.
@@ -118,6 +131,14 @@ impl Schedule for Bridge<'_> {
 
     fn readers_are_skipped(&self, op: OpId) -> bool {
         self.session.readers_are_skipped(op)
+    }
+
+    fn may_stall(&self, op: OpId) -> bool {
+        !self.session.is_certain(Edge::order(op))
+    }
+
+    fn is_transfer(&self, op: OpId) -> bool {
+        self.session.is_transfer(op)
     }
 
     fn is_lost(&self, memory: MemoryId) -> bool {
@@ -154,24 +175,28 @@ impl Schedule for Bridge<'_> {
         )
     }
 
+    fn join(&mut self, after: &[Edge]) -> OpId {
+        let join = Submission::join(Label { name: "join", ..self.label }, false);
+        let op = self.session.add(join, None, std::iter::empty(), after.iter().copied());
+        self.session.start(op);
+        op
+    }
+
     fn zero(&mut self, bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
-        self.add_own(
-            self.own("zero", owner(to.memory), Work::Fill(Pattern::ZERO), Tally::Nothing),
-            bytes,
-            &[(to, true)],
-            after,
-        )
+        let zero = self.own("zero", owner(to.memory), fill_work(Pattern::ZERO, bytes.1), Tally::Nothing);
+        self.add_own(zero, bytes, &[(to, true)], after)
     }
 
     fn copy(&mut self, bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId {
-        let len = to.len as u64;
+        let len = bytes.1.len() as u64;
         let (name, memory, route, tally) = match (from.memory, to.memory) {
             (from, to) if from == to => ("move", to, Route::Within, Tally::Nothing),
             (MemoryId::HOST, to) => ("upload", to, Route::Up, Tally::ToDevice(len)),
             (from, MemoryId::HOST) => ("download", from, Route::Down, Tally::ToHost(len)),
             (_, to) => ("peer copy", to, Route::Peer, Tally::BetweenDevices(len)),
         };
-        let copy = self.own(name, owner(memory), Work::Copy(route), tally);
+        let work = pitched(bytes.1).map_or(Work::Copy(route), |shape| Work::CopyPitched(route, shape));
+        let copy = self.own(name, owner(memory), work, tally);
         self.add_own(copy, bytes, &[(from, false), (to, true)], after)
     }
 }

@@ -75,6 +75,14 @@ impl Schedule for Clock {
         false
     }
 
+    fn may_stall(&self, _: OpId) -> bool {
+        false
+    }
+
+    fn is_transfer(&self, _: OpId) -> bool {
+        false
+    }
+
     fn is_lost(&self, _: MemoryId) -> bool {
         false
     }
@@ -92,6 +100,10 @@ impl Schedule for Clock {
     }
 
     fn release(&mut self, _: BlockId, _: bool, _: &[Edge]) -> OpId {
+        self.tick()
+    }
+
+    fn join(&mut self, _: &[Edge]) -> OpId {
         self.tick()
     }
 

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::bridge::Bridge;
-use super::{BufferCore, Engine};
+use super::{BufferCore, Engine, Stop};
 use crate::error::Result;
 use crate::exec::{Backing, Label, Ticket};
 use crate::ids::{MemoryId, OpId, Status};
-use crate::plan::{Mode, Pin, Planner, Purpose, Request, SMALL_BYTES, Span};
+use crate::plan::{Mode, Pin, Planner, Purpose, Request, Span, Strided, is_sliver};
 use crate::trace::Reason;
 
 /// Host memory that stays allocated while this lives.
@@ -36,12 +36,20 @@ impl HostBytes {
     }
 }
 
+/// While many reads have been abandoned, one that needs a transfer brings the aligned stretch of this size around it, so
+/// that its neighbours need none.
+const WINDOW_BYTES: usize = 1 << 20;
+
 /// Bytes that no later operation will write, and that hold their values once `ready` is done without failure.
 pub(crate) struct HostRead {
     pub bytes: HostBytes,
     pub ready: Option<Ticket>,
-    /// They are few and ready, and lie in a large block: copy them and let go.
+    /// They lie in a far larger block, or have gaps: copy them once they are ready, and let go.
     pub is_loan: bool,
+    /// The box that was read, in the buffer's bytes. `bytes` is its hull.
+    pub shape: Strided,
+    /// Whether `ready` is an operation that was added for this read alone.
+    pub(super) owns_operation: bool,
     /// Its name in the trace.
     pub traced: Option<u64>,
     _pin: Option<Pin>,
@@ -61,20 +69,51 @@ impl Bridge<'_> {
 }
 
 impl Engine {
-    pub fn host_read(&self, buffer: &Arc<BufferCore>, range: Range<usize>, label: Label) -> Result<HostRead> {
-        let spans = [Span::new(buffer.id, MemoryId::HOST, range.clone(), Mode::Read)];
-        let request = Request { spans: &spans, parts: &[], purpose: Purpose::Snapshot };
+    pub fn host_read(&self, buffer: &Arc<BufferCore>, bytes: Strided, label: Label) -> Result<HostRead> {
+        let spans = [Span::strided(buffer.id, MemoryId::HOST, bytes, Mode::Read)];
+        let (shape, len) = (spans[0].bytes(), spans[0].range.len());
         self.transact(label, None, false, |planner, bridge| {
+            let mut abandoned = self.abandoned.lock();
+            let shares = abandoned.are_too_many() && len > 0;
+            if shares && shape.is_contiguous() {
+                self.bring_window(buffer, &spans[0], planner, bridge)?;
+            }
+            let purpose = if shares || !shape.is_contiguous() { Purpose::Loan } else { Purpose::Snapshot };
+            let request = Request { spans: &spans, parts: &[], purpose };
             planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, [buffer]))?;
-            let (bytes, ready) = (HostBytes::of_prepared(planner, bridge), bridge.ticket_for(planner));
-            let traced = bridge.trace_access(&spans[0], ready.as_ref());
-            let pinned = (!range.is_empty()).then(|| planner.pin(planner.places()[0].block, range.clone()));
-            let is_loan = ready.is_none()
-                && range.len() <= SMALL_BYTES
-                && pinned.as_ref().is_some_and(|(_, block)| *block > SMALL_BYTES);
+            let ready = match shares && planner.edges().len() > 1 {
+                true => abandoned.shared_join(planner.edges(), || bridge.ticket_for(planner)),
+                false => bridge.ticket_for(planner),
+            };
+            let owns_operation = bridge.has_transferred || !shares && planner.edges().len() > 1;
+            let (bytes, traced) =
+                (HostBytes::of_prepared(planner, bridge), bridge.trace_access(&spans[0], ready.as_ref()));
+            let pinned = (len > 0).then(|| planner.pin(planner.places()[0].block, &shape));
+            let is_loan = !shape.is_contiguous() || pinned.as_ref().is_some_and(|(_, block)| is_sliver(len, *block));
             planner.tidy(request, bridge);
-            Ok(HostRead { bytes, ready, is_loan, traced, _pin: pinned.map(|(pin, _)| pin) })
+            Ok(HostRead { bytes, ready, is_loan, shape, owns_operation, traced, _pin: pinned.map(|(pin, _)| pin) })
         })
+    }
+
+    fn bring_window(
+        &self,
+        buffer: &Arc<BufferCore>,
+        read: &Span,
+        planner: &mut Planner,
+        bridge: &mut Bridge<'_>,
+    ) -> Result<(), Stop> {
+        let Range { start, end } = read.range;
+        let window = start - start % WINDOW_BYTES..end.next_multiple_of(WINDOW_BYTES).min(buffer.bytes());
+        let spans = [Span { range: window, ..read.clone() }];
+        let request = Request { spans: &spans, parts: &[], purpose: Purpose::Loan };
+        planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, [buffer]))
+    }
+
+    /// Nobody will take the values of this read.
+    pub fn abandon(&self, read: &HostRead) {
+        if let Some(ticket) = read.ready.as_ref().filter(|ticket| read.owns_operation && !ticket.is_done()) {
+            self.abandoned.lock().add(ticket.clone());
+        }
     }
 
     /// Gives the caller the only use of the bytes until `end_host_write`. The caller has the buffer's handle to itself,
@@ -91,7 +130,7 @@ impl Engine {
         let request = Request { spans: &spans, parts: &[], purpose };
         let take_over = |planner: &mut Planner, bridge: &mut Bridge<'_>, block| {
             if !range.is_empty() {
-                planner.note_write(block, range.clone(), OpId::NONE, bridge);
+                planner.note_write(block, &range.clone().into(), OpId::NONE, bridge);
             }
             planner.tidy(request, bridge);
         };

@@ -4,6 +4,7 @@
 //! first is *the* order of submission. Whatever may be slow, such as getting memory from a driver, happens between two
 //! attempts with neither held.
 
+mod abandoned;
 mod bridge;
 mod buffer;
 #[cfg(feature = "sim")]
@@ -21,7 +22,9 @@ mod turns;
 
 use rustc_hash::FxHashSet;
 
+use self::abandoned::AbandonedReads;
 use self::bridge::Bridge;
+pub(crate) use self::bridge::fill_work;
 pub(crate) use self::buffer::BufferCore;
 #[cfg(feature = "sim")]
 pub use self::dry::DryPlanner;
@@ -36,7 +39,7 @@ use crate::backend::cache::DiskCache;
 use crate::error::{Error, Result};
 use crate::exec::{self, Executor, Label, Scope, Start, Ticket};
 use crate::ids::MemoryId;
-use crate::plan::{Need, Planner, Probe};
+use crate::plan::{Need, Planner, Probe, Strided};
 use crate::trace::Reason;
 
 /// The fewest requests and failures between two sweeps of the failed operations.
@@ -45,6 +48,8 @@ const FAILURE_SWEEP: usize = 1024;
 pub(crate) struct Engine {
     planning: TurnLock<Planning>,
     pub exec: Executor,
+    /// Locked after the planner, if together with it.
+    abandoned: parking_lot::Mutex<AbandonedReads>,
     /// The host first.
     pub devices: Vec<DeviceInfo>,
     cache: DiskCache,
@@ -98,9 +103,9 @@ impl Engine {
         })
     }
 
-    /// The device that should gather these ranges of a buffer for `device`, if `device` does not hold them itself.
-    pub fn holder(&self, buffer: &BufferCore, ranges: &[std::ops::Range<usize>], device: usize) -> Option<usize> {
-        self.planning.lock().planner.held_elsewhere(buffer.id, ranges, self.devices[device].memory).map(MemoryId::index)
+    /// The device that should gather these bytes of a buffer for `device`, if `device` does not hold them itself.
+    pub fn holder(&self, buffer: &BufferCore, bytes: &Strided, device: usize) -> Option<usize> {
+        self.planning.lock().planner.held_elsewhere(buffer.id, bytes, self.devices[device].memory).map(MemoryId::index)
     }
 
     /// Tries `attempt` until it has the storage that it needs. An attempt that stops must have changed no value.
@@ -115,8 +120,15 @@ impl Engine {
         let (mut stock, mut refusals) = (Vec::new(), 0);
         loop {
             let mut planning = self.planning.lock();
-            let mut bridge =
-                Bridge { session: self.exec.session(), engine: self, stock, committed: false, label, scope };
+            let mut bridge = Bridge {
+                session: self.exec.session(),
+                engine: self,
+                stock,
+                committed: false,
+                has_transferred: false,
+                label,
+                scope,
+            };
             let result = attempt(&mut planning.planner, &mut bridge);
             if bridge.session.failures() > 0 {
                 planning.review_failures(&mut bridge);

@@ -81,7 +81,7 @@ impl Program {
             let tasks = start..start + run.len();
             start = tasks.end;
             program.steps.push(Step {
-                fused: (run.len() > 1).then(|| Fused::new(run, &program.param_slots[tasks.clone()])),
+                fused: (run.len() > 1).then(|| Fused::new(run, &program.param_slots[tasks.clone()])).flatten(),
                 tasks,
             });
         }
@@ -173,12 +173,17 @@ fn cut_at_suspect_inputs(mut run: &[Task]) -> impl Iterator<Item = &[Task]> {
 }
 
 impl Fused {
-    fn new(tasks: &[Task], param_slots: &[Vec<usize>]) -> Self {
-        let RecordedPlan { spans, parts, edges, span_of } = RecordedPlan::new(tasks.iter().map(|task| &task.spans[..]));
+    fn new(tasks: &[Task], param_slots: &[Vec<usize>]) -> Option<Self> {
+        let RecordedPlan { spans, parts, edges, span_of } =
+            RecordedPlan::new(tasks.iter().map(|task| &task.spans[..]))?;
         let (mut commands, mut anchors, mut patches) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (task, span_of)) in tasks.iter().zip(span_of).enumerate() {
-            let region =
-                |span: &Span| Region { len: span.range.len(), written: span.mode.writes(), ..Region::default() };
+            let region = |span: &Span| Region {
+                len: span.range.len(),
+                written: span.mode.writes(),
+                has_gaps: span.shape.is_some(),
+                ..Region::default()
+            };
             commands.push(Command { work: task.work.clone(), regions: task.spans.iter().map(region).collect() });
             let anchor = |(span, outer): (&Span, Option<usize>)| {
                 outer.map(|outer| (outer, span.range.start - spans[outer].range.start))
@@ -186,13 +191,13 @@ impl Fused {
             anchors.push(task.spans.iter().zip(span_of).map(anchor).collect());
             patches.extend(task.params.iter().map(|(bytes, _)| Patch { command: index, bytes: bytes.clone() }));
         }
-        Self {
+        Some(Self {
             spans,
             parts,
             replayable: Arc::new(Replayable::new(commands, anchors, edges, patches)),
             params: param_slots.concat(),
             launches: tasks.iter().filter(|task| matches!(task.work, Work::Launch(_))).count() as u64,
-        }
+        })
     }
 
     fn request(&self) -> Request<'_> {
@@ -247,6 +252,7 @@ impl Engine {
             .spans()
             .try_for_each(|spans| planner.gather(spans, bridge))
             .map_err(|refusal| self.explain(refusal, []))?;
+        planner.begin_request();
         let (mut needs, mut seen) = (Vec::<Need>::new(), FxHashSet::default());
         for step in &program.steps {
             let tasks = &program.tasks[step.tasks.clone()];
@@ -265,7 +271,8 @@ impl Engine {
         if needs.is_empty() {
             return Ok(());
         }
-        let at_once = planner.fitting_now(&needs, bridge).map_err(|refusal| self.explain(refusal, []))?;
+        let mut at_once = planner.fitting_now(&needs, bridge).map_err(|refusal| self.explain(refusal, []))?;
+        at_once.extend(planner.foresee_write_backs(&needs, bridge).into_iter().filter(|need| !seen.contains(need)));
         if bridge.has_storage(&at_once) { Ok(()) } else { Err(Stop::Needs(at_once)) }
     }
 }
@@ -281,7 +288,7 @@ impl Bridge<'_> {
         values: &ParamValues,
         after: &[OpId],
     ) -> Option<Ticket> {
-        planner.prepare(fused.request(), self).ok()?;
+        planner.prepare_together(fused.request(), self).then_some(())?;
         if !planner.edges().iter().all(|edge| self.session.is_certain(*edge)) {
             return None;
         }

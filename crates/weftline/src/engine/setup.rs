@@ -85,7 +85,14 @@ impl Engine {
         })?;
         let planning =
             TurnLock::new(Planning { planner: Planner::new(limits), known_failures: 0, until_sweep: FAILURE_SWEEP });
-        Ok(Self { planning, exec, devices, cache: settings.cache, check: settings.check })
+        Ok(Self {
+            planning,
+            exec,
+            devices,
+            abandoned: Default::default(),
+            cache: settings.cache,
+            check: settings.check,
+        })
     }
 }
 

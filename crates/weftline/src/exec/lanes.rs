@@ -402,11 +402,13 @@ impl State {
         }
         let bytes = job.command.regions.first().map_or(0, |region| region.len);
         let class = match job.command.work {
-            Work::Copy(route) if route != Route::Within => {
+            Work::Copy(route) | Work::CopyPitched(route, _) if route != Route::Within => {
                 Class::Transfer { down: route == Route::Down, small: bytes <= SMALL_TRANSFER }
             }
             _ if failure.is_some() => Class::Short,
-            Work::Fill(_) | Work::Copy(_) | Work::CopyPitched(_) if bytes <= SMALL_COMMAND => Class::Short,
+            Work::Fill(_) | Work::FillPitched(..) | Work::Copy(_) | Work::CopyPitched(..) if bytes <= SMALL_COMMAND => {
+                Class::Short
+            }
             _ => Class::Long,
         };
         (class, None)

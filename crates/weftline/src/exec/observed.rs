@@ -62,11 +62,13 @@ fn kind_of(op: &Op) -> Kind {
         (Work::Launch(_), Site::Host) if op.tally == Tally::Nothing => Kind::HostTask,
         (Work::Launch(_), _) => Kind::Kernel,
         (Work::Native(_), _) => Kind::Native,
-        (Work::Fill(_), _) => Kind::Fill,
-        (Work::Copy(Route::Up), _) => Kind::Upload,
-        (Work::Copy(Route::Down), _) => Kind::Download,
-        (Work::Copy(Route::Peer), _) => Kind::Peer,
-        (Work::Copy(Route::Within) | Work::CopyPitched(_), _) => Kind::Copy,
+        (Work::Fill(_) | Work::FillPitched(..), _) => Kind::Fill,
+        (Work::Copy(route) | Work::CopyPitched(route, _), _) => match route {
+            Route::Up => Kind::Upload,
+            Route::Down => Kind::Download,
+            Route::Peer => Kind::Peer,
+            Route::Within => Kind::Copy,
+        },
         (Work::Nothing, Site::Host) => Kind::Allocate,
         (Work::Nothing, Site::Device(_)) => Kind::Replay,
     }

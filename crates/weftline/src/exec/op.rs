@@ -11,7 +11,7 @@ use super::memory::Backing;
 use super::outcome::{Failure, Outcome};
 use super::pace::Shape;
 use super::replay::Replay;
-use crate::backend::{Command, Driver, NativeCall, Route, Work};
+use crate::backend::{Command, Driver, NativeCall, Route};
 use crate::error::Caller;
 use crate::ids::{MemoryId, OpId};
 use crate::sys::prefetch;
@@ -92,7 +92,7 @@ impl Job {
 impl Extra {
     /// Completes the regions of a command that is about to run, and pins their host memory for `driver`.
     pub fn resolve(&self, command: &mut Command, driver: Option<&Arc<dyn Driver>>) {
-        let copier = driver.filter(|_| matches!(command.work, Work::Copy(Route::Up | Route::Down)));
+        let copier = driver.filter(|_| matches!(command.work.route(), Some(Route::Up | Route::Down)));
         for (index, backing) in &self.late {
             let storage = backing.get().expect("an operation is skipped if its block got no storage");
             let region = &mut command.regions[*index];

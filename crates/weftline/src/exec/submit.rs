@@ -96,6 +96,11 @@ impl<'a> Session<'a> {
         failure.is_some_and(|failure| !failure.is_late)
     }
 
+    /// Whether the operation is unfinished work that serves a task, and is not one itself.
+    pub fn is_transfer(&self, op: OpId) -> bool {
+        self.state.ops.get(op).is_some_and(|op| !op.is_task && op.site != Site::Nowhere)
+    }
+
     pub fn failures(&self) -> usize {
         self.state.failed.len()
     }
@@ -124,8 +129,8 @@ impl<'a> Session<'a> {
         after: impl Iterator<Item = Edge>,
     ) -> OpId {
         let Submission { site, work, replay, start, tally, label, is_task } = submission;
-        let pins_host = match (&work, site) {
-            (Work::Copy(Route::Up | Route::Down), Site::Device(device)) => {
+        let pins_host = match (work.route(), site) {
+            (Some(Route::Up | Route::Down), Site::Device(device)) => {
                 self.shared.port(device.into()).driver.description().host_memory == HostMemory::Pinnable
             }
             _ => false,
@@ -147,7 +152,8 @@ impl<'a> Session<'a> {
             op.job.extra.get_or_insert_default().replay = replay;
         }
         for (place, written) in places {
-            let mut region = Region { offset: place.offset, len: place.len, written, ..Region::default() };
+            let mut region =
+                Region { offset: place.offset, len: place.len, written, has_gaps: place.has_gaps, ..Region::default() };
             if let Some(backing) = (place.len > 0).then(|| state.blocks[place.block.index()].as_ref()).flatten() {
                 match backing.get().filter(|storage| !(pins_host && storage.may_want_pinning())) {
                     Some(storage) => {

@@ -1,20 +1,18 @@
-//! A block, and the unfinished operations that use each of its bytes.
+//! A block: storage for one interval of a buffer, and who has a claim on its bytes.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::range_map::{RangeMap, overlap};
-use super::{BufferId, Schedule};
+use super::box_index::BoxIndex;
+use super::range_map::RangeMap;
+use super::usage::{Usage, add_edge};
+use super::{BufferId, Mode, Need, Schedule, Strided};
 use crate::ids::{Edge, MemoryId, OpId, Status};
-use crate::sweep::Sweep;
 
-/// A block's users may be split into this many runs before the finished ones are swept away. A program with fewer tiles
-/// finds its cuts in place, and does not pay to make them again.
-pub(super) const MIN_RUN_ALLOWANCE: usize = 4096;
+/// So few pins are all looked at whenever one is, so that a block whose snapshots are gone is soon known to have none.
+const FEW_PINS: usize = 8;
 
-/// Keeps a range of a host block from being written for as long as a clone lives. Nothing ever waits for one.
+/// Keeps bytes of a host block from being written for as long as a clone lives. Nothing ever waits for one.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pin(Arc<()>);
 
@@ -25,27 +23,7 @@ impl Pin {
     }
 }
 
-type Readers = SmallVec<[OpId; 4]>;
-
-/// Who used some bytes last. A failed writer stays, since it is the bytes' poison.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Users {
-    pub writer: OpId,
-    /// Those since the writer, less some that are finished or that a later reader follows.
-    pub readers: Readers,
-}
-
-impl Users {
-    /// Forgets what is finished, so that runs with different histories can merge.
-    pub fn forget_finished(&mut self, schedule: &impl Schedule) {
-        if schedule.status(self.writer) == Status::Done {
-            self.writer = OpId::NONE;
-        }
-        self.readers.retain(|reader| schedule.status(*reader) == Status::Pending);
-    }
-}
-
-/// All ranges are in the buffer's bytes, not the block's.
+/// All boxes are in the buffer's bytes, not the block's.
 #[derive(Debug)]
 pub(super) struct Block {
     pub buffer: BufferId,
@@ -53,120 +31,101 @@ pub(super) struct Block {
     pub interval: Range<usize>,
     /// Gives the block its storage, where that could not be done at once.
     pub allocation: OpId,
-    /// How much of it holds the buffer's current values.
-    pub valid_bytes: usize,
     /// The planner's clock when a task last chose it.
     pub last_used: u64,
     /// Its position in its memory's list of blocks.
     pub position: usize,
-    pub users: RangeMap<Users>,
-    /// With more runs than this, `users` is swept.
-    pub run_allowance: usize,
-    pub pins: Vec<(Range<usize>, Pin)>,
+    pub usage: Usage,
+    /// Where it holds the buffer's current values, and how many bytes that is. The buffer's map of holders says the same,
+    /// but is also cut wherever another block's validity changes.
+    valid: RangeMap<bool>,
+    valid_bytes: usize,
+    /// Snapshots of the same bytes share one.
+    pins: BoxIndex<Pin>,
 }
 
 impl Block {
-    pub fn is_pinned(&mut self, range: &Range<usize>) -> bool {
-        self.pins.retain_mut(|(_, pin)| pin.is_held());
-        self.pins.iter().any(|(pinned, _)| overlap(pinned, range))
+    pub fn new(need: &Need, allocation: OpId, last_used: u64, position: usize) -> Self {
+        let Need { buffer, memory, ref interval, .. } = *need;
+        let (usage, valid) = (Usage::new(interval.clone()), RangeMap::new(interval.clone(), false));
+        let (interval, pins) = (interval.clone(), BoxIndex::default());
+        Self { buffer, memory, interval, allocation, last_used, position, usage, valid, valid_bytes: 0, pins }
     }
 
-    pub fn pin(&mut self, range: Range<usize>) -> Pin {
-        self.pins.sweep_if_full(|pins| pins.retain_mut(|(_, pin)| pin.is_held()));
-        let pin = Pin::default();
-        self.pins.push((range, pin.clone()));
-        pin
+    pub fn all(&self) -> Strided {
+        self.interval.clone().into()
     }
 
-    /// Whether no unfinished operation uses `range`.
-    pub fn is_idle(&self, range: Range<usize>, schedule: &impl Schedule) -> bool {
-        let finished = |op: &OpId| schedule.status(*op) != Status::Pending;
-        finished(&self.allocation)
-            && self.users.all(range, |users| finished(&users.writer) && users.readers.iter().rev().all(finished))
-    }
-
-    /// Adds what an operation must follow to use `range`.
     #[inline]
-    pub fn edges(
-        &self,
-        range: Range<usize>,
-        reads: bool,
-        writes: bool,
-        schedule: &impl Schedule,
-        edges: &mut Vec<Edge>,
-    ) {
-        let mut add = |edge: Edge| match schedule.status(edge.op) {
-            Status::Pending => edges.push(edge),
-            Status::Failed if edge.carries_data => edges.push(edge),
+    pub fn valid_bytes(&self) -> usize {
+        self.valid_bytes
+    }
+
+    #[inline]
+    pub fn holds(&self, bytes: &Strided) -> bool {
+        self.valid.all(bytes, |valid| *valid)
+    }
+
+    /// The pieces of `bytes` that it does not hold.
+    pub fn stale(&self, bytes: &Strided) -> smallvec::SmallVec<[Strided; 2]> {
+        let mut stale = smallvec::SmallVec::new();
+        self.valid.visit(bytes, |piece, valid| stale.extend((!valid).then_some(piece)));
+        stale
+    }
+
+    /// Only `validity` calls this, which keeps the buffer's holders in step.
+    pub fn set_valid(&mut self, bytes: &Strided, now: bool) {
+        self.valid.update(bytes, |len, valid| match (std::mem::replace(valid, now), now) {
+            (false, true) => self.valid_bytes += len,
+            (true, false) => self.valid_bytes -= len,
             _ => {}
-        };
+        });
+    }
+
+    /// False only if no snapshot lives.
+    #[inline]
+    pub fn may_be_pinned(&self) -> bool {
+        !self.pins.is_empty()
+    }
+
+    pub fn is_pinned(&mut self, bytes: &Strided) -> bool {
+        if self.pins.len() <= FEW_PINS {
+            self.pins.retain(Pin::is_held);
+        }
+        loop {
+            let Some((&pinned, _)) = self.pins.overlapping(bytes).next() else { return false };
+            if self.pins.get_mut(&pinned).is_some_and(Pin::is_held) {
+                return true;
+            }
+            self.pins.remove(&pinned);
+        }
+    }
+
+    pub fn pin(&mut self, bytes: &Strided) -> Pin {
+        self.pins.entry(bytes, Pin::is_held).clone()
+    }
+
+    /// Whether no unfinished operation uses `bytes`.
+    pub fn is_idle(&self, bytes: &Strided, schedule: &impl Schedule) -> bool {
+        let is_pending = |op: OpId| schedule.status(op) == Status::Pending;
+        !is_pending(self.allocation) && !self.usage.any(bytes, is_pending)
+    }
+
+    /// Whether some writer of `bytes` passes `test`. It may have finished.
+    pub fn has_writer(&self, bytes: &Strided, mut test: impl FnMut(OpId) -> bool) -> bool {
+        !self.usage.runs().all(bytes, |users| !test(users.writer))
+    }
+
+    /// Adds what an operation must follow to use `bytes`.
+    #[inline]
+    pub fn edges(&mut self, bytes: &Strided, mode: Mode, schedule: &mut impl Schedule, edges: &mut Vec<Edge>) {
         if self.allocation != OpId::NONE {
-            add(Edge::data(self.allocation));
+            add_edge(Edge::data(self.allocation), schedule, edges);
         }
-        if reads || writes {
-            self.users.visit(range, |_, users| {
-                add(Edge { op: users.writer, carries_data: reads });
-                if writes {
-                    users.readers.iter().for_each(|reader| add(Edge::order(*reader)));
-                }
-            });
+        match mode {
+            Mode::Read => self.usage.read_edges(bytes, schedule, edges),
+            Mode::ReadWrite | Mode::Discard => self.usage.write_edges(bytes, mode.reads(), schedule, edges),
+            Mode::Reserve => {}
         }
-    }
-
-    /// Notes a reader, which has the sorted `edges`.
-    #[inline]
-    pub fn note_read(&mut self, range: Range<usize>, op: OpId, edges: &[Edge], schedule: &impl Schedule) {
-        self.users.update(range, |_, users| {
-            if schedule.status(users.writer) == Status::Done {
-                users.writer = OpId::NONE;
-            }
-            users.readers.sweep_if_full(|readers| readers.retain(|reader| schedule.status(*reader) == Status::Pending));
-            let implied = |last: OpId| {
-                last == op
-                    || edges.binary_search_by_key(&last, |edge| edge.op).is_ok()
-                    || schedule.status(last) != Status::Pending
-            };
-            while users.readers.last().is_some_and(|last| implied(*last)) {
-                users.readers.pop();
-            }
-            users.readers.push(op);
-        });
-        self.limit_runs(schedule);
-    }
-
-    #[inline]
-    pub fn note_write(&mut self, range: Range<usize>, op: OpId, schedule: &impl Schedule) {
-        self.users.update(range, |_, users| {
-            users.writer = op;
-            users.readers.clear();
-        });
-        self.limit_runs(schedule);
-    }
-
-    /// Takes out the readers of one run, if they will all be skipped because its writer fails.
-    pub fn take_skipped_readers(&mut self, run: Range<usize>, schedule: &impl Schedule) -> Readers {
-        let mut skipped = Readers::new();
-        if schedule.has_failures() && self.users.all(run.clone(), |users| schedule.readers_are_skipped(users.writer)) {
-            self.users.update(run, |_, users| skipped.append(&mut users.readers));
-        }
-        skipped
-    }
-
-    /// Runs merge only where they are used, so each range that is used just once would otherwise stay for good.
-    #[inline]
-    fn limit_runs(&mut self, schedule: &impl Schedule) {
-        if self.users.run_count() > self.run_allowance {
-            self.users.update(self.interval.clone(), |_, users| users.forget_finished(schedule));
-            self.run_allowance = MIN_RUN_ALLOWANCE.max(2 * self.users.run_count());
-        }
-    }
-}
-
-/// Sorts edges and leaves one for each operation, which carries data if any did.
-#[inline]
-pub(super) fn normalise(edges: &mut Vec<Edge>) {
-    if edges.len() > 1 {
-        edges.sort_unstable_by_key(|edge| (edge.op, !edge.carries_data));
-        edges.dedup_by_key(|edge| edge.op);
     }
 }

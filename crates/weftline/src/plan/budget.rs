@@ -1,13 +1,13 @@
-//! How much each memory holds, and eviction when it is full.
+//! How much each memory holds, and may hold.
 //!
 //! Nothing here waits. A released block's bytes stay counted, as a credit, until its last user has finished; a new block
 //! that needs those bytes gets its storage from an operation that follows the release.
 
 use std::collections::VecDeque;
 
-use super::block::{self, Block};
-use super::range_map::RangeMap;
-use super::{BufferId, Need, Planner, Refusal, Schedule};
+use super::block::Block;
+use super::usage::normalise;
+use super::{BufferId, Mode, Need, Planner, Refusal, Schedule};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Status};
 use crate::sweep::Sweep;
 
@@ -40,9 +40,9 @@ pub(super) struct Memory {
     /// Bytes that become free when an operation finishes, oldest first, and that no new block has claimed.
     credits: VecDeque<(usize, OpId)>,
     credit_bytes: usize,
-    blocks: Vec<BlockId>,
+    pub blocks: Vec<BlockId>,
     /// The next blocks to evict, last first, each with its `last_used` when it was ranked.
-    victims: Vec<(BlockId, u64)>,
+    pub victims: Vec<(BlockId, u64)>,
 }
 
 impl Memory {
@@ -71,6 +71,21 @@ impl Memory {
     #[inline]
     pub fn surely_fits(&self, bytes: usize) -> bool {
         bytes <= self.budget.min(self.limits.max_block)
+    }
+
+    /// Whether this much more fits with no eviction and no wait.
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.held_bytes().saturating_add(bytes) <= self.budget
+    }
+
+    /// Whether fewer than `blocks` released blocks are still in use, and have at most `bytes` in all.
+    pub fn has_few_superseded(&mut self, blocks: usize, bytes: usize, schedule: &impl Schedule) -> bool {
+        while let Some((freed, _)) =
+            self.credits.pop_front_if(|(_, release)| schedule.status(*release) != Status::Pending)
+        {
+            self.credit_bytes -= freed;
+        }
+        self.credits.len() < blocks && self.credit_bytes <= bytes
     }
 
     pub fn is_proven(&self) -> bool {
@@ -121,26 +136,6 @@ impl Planner {
         memory.proven = granted;
     }
 
-    /// Evicts until a task's `needs` are within the budget. `at_once` are those whose storage is at hand.
-    pub(super) fn make_room(
-        &mut self,
-        needs: &[Need],
-        at_once: &[Need],
-        schedule: &mut impl Schedule,
-    ) -> Result<(), Refusal> {
-        let on_device = || needs.iter().filter(|need| need.memory != MemoryId::HOST);
-        let Some(memory) = on_device().next().map(|need| need.memory) else { return Ok(()) };
-        let bytes: usize = on_device().map(|need| need.interval.len()).sum();
-        while self.memories[memory.index()].live_bytes + bytes > self.memories[memory.index()].budget
-            && let Some(victim) = self.next_victim(memory, schedule)
-        {
-            // The next attempt must come to the same victim, since it brings storage for that one.
-            self.evict(victim, at_once, schedule)
-                .inspect_err(|_| self.memories[memory.index()].victims.push((victim, self.blocks[victim].last_used)))?;
-        }
-        Ok(())
-    }
-
     /// On a device, `make_room` has been called for it.
     pub(super) fn add_block(&mut self, need: &Need, schedule: &mut impl Schedule) -> BlockId {
         let (index, bytes) = (need.memory.index(), need.interval.len());
@@ -161,33 +156,26 @@ impl Planner {
 
         let memory = &mut self.memories[index];
         let id = BlockId(self.blocks.0.vacant_key() as u32);
-        self.blocks.0.insert(Block {
-            buffer: need.buffer,
-            memory: need.memory,
-            interval: need.interval.clone(),
-            allocation: schedule.allocate(id, need.memory, bytes, &after),
-            valid_bytes: 0,
-            last_used: self.clock,
-            position: memory.blocks.len(),
-            users: RangeMap::new(need.interval.clone(), Default::default()),
-            run_allowance: block::MIN_RUN_ALLOWANCE,
-            pins: Vec::new(),
-        });
+        let allocation = schedule.allocate(id, need.memory, bytes, &after);
+        self.blocks.0.insert(Block::new(need, allocation, self.clock, memory.blocks.len()));
         memory.blocks.push(id);
         memory.live_bytes += bytes;
         let buffer = &mut self.buffers[need.buffer];
         buffer.blocks.insert(id, need.memory, &need.interval);
         buffer.untidy = true;
+        if need.memory == MemoryId::HOST && bytes == buffer.len {
+            buffer.home.get_or_insert(id);
+        }
         id
     }
 
     /// Gives up a block that its buffer no longer lists.
     pub(super) fn release(&mut self, id: BlockId, evicted: bool, schedule: &mut impl Schedule) {
-        let block = self.blocks.0.remove(id.index());
+        let mut block = self.blocks.0.remove(id.index());
         self.own_edges.clear();
-        block.edges(block.interval.clone(), false, true, schedule, &mut self.own_edges);
+        block.edges(&block.all(), Mode::Discard, schedule, &mut self.own_edges);
         self.own_edges.iter_mut().for_each(|edge| edge.carries_data = false);
-        block::normalise(&mut self.own_edges);
+        normalise(&mut self.own_edges);
         let release = schedule.release(id, evicted, &self.own_edges);
 
         let memory = &mut self.memories[block.memory.index()];
@@ -196,61 +184,11 @@ impl Planner {
             self.blocks[*moved].position = block.position;
         }
         memory.live_bytes -= block.interval.len();
-        if block.memory != MemoryId::HOST && schedule.status(release) == Status::Pending {
+        if schedule.status(release) == Status::Pending {
             memory.credits.sweep_if_full(|credits| memory.credit_bytes = keep_pending(credits, schedule));
             memory.credits.push_back((block.interval.len(), release));
             memory.credit_bytes += block.interval.len();
         }
-    }
-
-    /// Among idle blocks: stale ones, then those with a copy elsewhere, then the oldest. Busy blocks come last and by
-    /// age alone, because the refill has to wait for the victim's users and the oldest finish first.
-    fn next_victim(&mut self, memory: MemoryId, schedule: &impl Schedule) -> Option<BlockId> {
-        while let Some((id, ranked_at)) = self.memories[memory.index()].victims.pop() {
-            let unchanged = |block: &Block| block.memory == memory && block.last_used == ranked_at;
-            if self.blocks.0.get(id.index()).is_some_and(unchanged) && ranked_at != self.clock {
-                return Some(id);
-            }
-        }
-        let rank = |id: BlockId| {
-            let block = &self.blocks[id];
-            let is_shared = || self.runs_held(id, |holders| !holders.can_spare_one()).is_empty();
-            let class = match block.is_idle(block.interval.clone(), schedule) {
-                true if block.valid_bytes == 0 => 0,
-                true if is_shared() => 1,
-                true => 2,
-                false => 3,
-            };
-            (class, block.last_used, id)
-        };
-        let evictable =
-            self.memories[memory.index()].blocks.iter().filter(|id| self.blocks[**id].last_used != self.clock);
-        let mut ranked: Vec<_> = evictable.map(|id| rank(*id)).collect();
-        ranked.sort_unstable();
-        // One ranking serves for an eighth of the blocks, so that eviction stays cheap however many there are.
-        ranked.truncate(ranked.len() / 8 + 1);
-        let victims = &mut self.memories[memory.index()].victims;
-        victims.extend(ranked.into_iter().rev().map(|(_, last_used, id)| (id, last_used)));
-        victims.pop().map(|(id, _)| id)
-    }
-
-    /// A write-back's block gets its storage late, when a refusal would cost the values. So one that is larger than it
-    /// need be is asked for now, if that can still be done.
-    fn evict(&mut self, block: BlockId, at_once: &[Need], schedule: &mut impl Schedule) -> Result<(), Refusal> {
-        for run in self.sole_runs(block, schedule) {
-            let host = match self.find_host_block(self.blocks[block].buffer, run.clone(), schedule) {
-                Ok(host) => host,
-                Err(need) => {
-                    if need.generous {
-                        require_storage(&[at_once, std::slice::from_ref(&need)].concat(), schedule)?;
-                    }
-                    self.add_block(&need, schedule)
-                }
-            };
-            self.make_valid(host, run, schedule);
-        }
-        self.discard_block(block, true, schedule);
-        Ok(())
     }
 
     /// Gives each empty memory its whole limit again, since whatever made its driver refuse may be gone by now.

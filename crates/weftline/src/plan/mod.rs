@@ -1,17 +1,23 @@
 //! The planner: a task's declared ranges in; operations on blocks, with edges, out.
 //!
 //! Two maps carry the design. For each run of a *buffer* it knows which blocks hold the current values (`validity`).
-//! For each run of a *block* it knows which unfinished operations use it (`block`). A task picks a block for each of
-//! its ranges (`placement`), has the stale runs of those filled (`transfer`), and follows the users that it conflicts
-//! with. Since any block may hold any run, one mechanism serves for renaming around snapshots, for partial allocation
-//! and for eviction (`budget`). What that leaves behind is cleared away (`tidy`).
+//! For each run of a *block* it knows which unfinished operations use it (`usage`). A task picks a block for each of
+//! its spans (`placement`, `needs`), has the stale runs of those filled (`transfer`), and follows the users that it
+//! conflicts with. Since any block may hold any run, one mechanism serves for renaming around snapshots and stalled
+//! readers (`delay`), for partial allocation and for eviction (`budget`, `eviction`). What that leaves behind is cleared
+//! away (`tidy`). A span is a box of up to three dimensions (`strided`), which the maps keep as one thing (`range_map`).
 //!
 //! Everything here describes the state after all submitted work, whether or not that has run yet.
 #![forbid(unsafe_code)]
 
 mod block;
 mod block_set;
+mod box_index;
 mod budget;
+mod coalesce;
+mod delay;
+mod eviction;
+mod needs;
 mod placement;
 mod range_map;
 mod recorded;
@@ -20,11 +26,13 @@ mod strided;
 mod tests;
 mod tidy;
 mod transfer;
+mod usage;
 mod validity;
 
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use slab::Slab;
 
 use self::block::Block;
@@ -32,7 +40,9 @@ pub(crate) use self::block::Pin;
 use self::block_set::BlockSet;
 use self::budget::Memory;
 pub(crate) use self::budget::{MemoryLimits, Probe};
-pub(crate) use self::placement::{Need, SMALL_BYTES};
+pub(crate) use self::needs::Need;
+use self::placement::SMALL_BYTES;
+pub(crate) use self::placement::{MAX_ALIGNMENT, is_sliver};
 use self::range_map::RangeMap;
 pub(crate) use self::range_map::overlap;
 pub(crate) use self::recorded::RecordedPlan;
@@ -44,7 +54,7 @@ use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct BufferId(pub u32);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mode {
     Read,
     ReadWrite,
@@ -102,7 +112,7 @@ impl Span {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Part {
     pub span: usize,
-    pub range: Range<usize>,
+    pub bytes: Strided,
     pub mode: Mode,
 }
 
@@ -111,6 +121,10 @@ pub(crate) enum Purpose {
     Task,
     /// A host read, which pins its bytes and so should not tie up a large block for a few.
     Snapshot,
+    /// A host read that copies its bytes out once they are ready, and so may use any block.
+    Loan,
+    /// The planner's own copy of values that will then be nowhere else.
+    WriteBack,
     /// A host write that must not wait, and so needs bytes that nothing uses.
     HostDiscard,
 }
@@ -129,12 +143,12 @@ impl<'a> Request<'a> {
     }
 
     #[inline]
-    fn for_each_use(&self, mut visit: impl FnMut(usize, Range<usize>, Mode)) {
+    pub fn for_each_use(&self, mut visit: impl FnMut(usize, &Strided, Mode)) {
         if self.parts.is_empty() {
             let used = self.spans.iter().enumerate().filter(|(_, span)| !span.range.is_empty());
-            used.for_each(|(index, span)| span.bytes().rows().for_each(|row| visit(index, row, span.mode)));
+            used.for_each(|(index, span)| visit(index, &span.bytes(), span.mode));
         } else {
-            self.parts.iter().for_each(|part| visit(part.span, part.range.clone(), part.mode));
+            self.parts.iter().for_each(|part| visit(part.span, &part.bytes, part.mode));
         }
     }
 }
@@ -168,6 +182,10 @@ pub(crate) trait Schedule {
     fn readers_are_skipped(&self, op: OpId) -> bool {
         self.is_doomed(op)
     }
+    /// Whether an unfinished operation runs, or follows, the user's code on the host, which can block.
+    fn may_stall(&self, op: OpId) -> bool;
+    /// Whether an unfinished operation came from `zero` or `copy`.
+    fn is_transfer(&self, op: OpId) -> bool;
     fn is_lost(&self, memory: MemoryId) -> bool;
     /// Whether it is too late to stop and ask a driver anything.
     fn is_committed(&self) -> bool;
@@ -181,18 +199,23 @@ pub(crate) trait Schedule {
     fn allocate(&mut self, block: BlockId, memory: MemoryId, bytes: usize, after: &[Edge]) -> OpId;
     /// Takes a block's storage back after its users. The id is free at once.
     fn release(&mut self, block: BlockId, evicted: bool, after: &[Edge]) -> OpId;
+    /// An operation that only follows `after`, and that no queue counts as its own.
+    fn join(&mut self, after: &[Edge]) -> OpId;
     fn zero(&mut self, bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId;
     fn copy(&mut self, bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId;
 }
 
 /// Which bytes of which buffer one of the planner's own operations is about.
-pub(crate) type Bytes<'a> = (BufferId, &'a Range<usize>);
+pub(crate) type Bytes<'a> = (BufferId, &'a Strided);
 
 #[derive(Debug)]
 struct Buffer {
     len: usize,
     holders: RangeMap<Holders>,
     blocks: BlockSet,
+    /// The whole host block that writes go to, so that the buffer's address lasts. Reads that avoid it for a while do not
+    /// displace it; a snapshot in the way of a write does, and so does a discard of bytes in use.
+    home: Option<BlockId>,
     host_write: Option<Caller>,
     /// A block was added or went stale since `release_superseded` last looked.
     untidy: bool,
@@ -209,6 +232,8 @@ pub(crate) struct Planner {
     buffers: Table<Buffer>,
     blocks: Table<Block>,
     memories: Vec<Memory>,
+    /// The transfers that are delayed, and some that have finished.
+    delayed: FxHashSet<OpId>,
     /// Counts requests.
     clock: u64,
     places: Vec<Place>,
@@ -224,6 +249,7 @@ impl Planner {
             buffers: Table(Slab::new()),
             blocks: Table(Slab::new()),
             memories: memories.into_iter().map(Memory::new).collect(),
+            delayed: FxHashSet::default(),
             clock: 0,
             places: Vec::new(),
             edges: Vec::new(),
@@ -237,6 +263,7 @@ impl Planner {
             len,
             holders: RangeMap::new(0..len, Holders::zeros()),
             blocks: BlockSet::new(len),
+            home: None,
             host_write: None,
             untidy: false,
             crowded: false,
@@ -258,22 +285,56 @@ impl Planner {
         self.buffers[buffer].host_write = taken;
     }
 
+    /// From here on, a block that is chosen counts as in use by a new request, and is not evicted for it.
+    #[inline]
+    pub fn begin_request(&mut self) {
+        self.clock += 1;
+    }
+
     /// Chooses the task's blocks and brings what it reads to them; `places` and `edges` then describe it.
     /// This changes no value, so a task need not go on to `commit`.
     #[inline]
     pub fn prepare(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
-        self.clock += 1;
+        self.begin_request();
         self.place(request, schedule)?;
+        self.bring(request, schedule);
+        Ok(())
+    }
+
+    /// As `prepare`, for a request with parts. False if its commands should be prepared one by one instead: they do not
+    /// fit together, or one that only reads would do better in another block.
+    pub fn prepare_together(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> bool {
+        self.begin_request();
+        let is_held_up = |planner: &mut Self, Part { span, bytes, mode }: &Part, schedule: &_| {
+            let (block, Span { buffer, memory, .. }) = (planner.places[*span].block, &request.spans[*span]);
+            mode.reads()
+                && !planner.blocks[block].holds(bytes)
+                && planner.refill_would_wait(
+                    block,
+                    &Span::strided(*buffer, *memory, *bytes, Mode::Read),
+                    Purpose::Task,
+                    schedule,
+                )
+        };
+        let goes_together =
+            self.place(request, schedule).is_ok() && !request.parts.iter().any(|part| is_held_up(self, part, schedule));
+        if goes_together {
+            self.bring(request, schedule);
+        }
+        goes_together
+    }
+
+    #[inline]
+    fn bring(&mut self, request: Request<'_>, schedule: &mut impl Schedule) {
         self.edges.clear();
-        request.for_each_use(|span, range, mode| {
+        request.for_each_use(|span, bytes, mode| {
             let block = self.places[span].block;
             if mode.reads() {
-                self.make_valid(block, range.clone(), schedule);
+                self.make_valid(block, bytes, schedule);
             }
-            self.blocks[block].edges(range, mode.reads(), mode.writes(), schedule, &mut self.edges);
+            self.blocks[block].edges(bytes, mode, schedule, &mut self.edges);
         });
-        block::normalise(&mut self.edges);
-        Ok(())
+        usage::normalise(&mut self.edges);
     }
 
     /// Where each span of the last prepared request lies.
@@ -289,12 +350,12 @@ impl Planner {
     /// Makes `op` the user of the request that was just prepared.
     #[inline]
     pub fn commit(&mut self, request: Request<'_>, op: OpId, schedule: &mut impl Schedule) {
-        request.for_each_use(|span, range, mode| {
+        request.for_each_use(|span, bytes, mode| {
             let block = self.places[span].block;
             if mode.writes() {
-                self.note_write(block, range, op, schedule);
+                self.note_write(block, bytes, op, schedule);
             } else if mode.reads() {
-                self.blocks[block].note_read(range, op, &self.edges, schedule);
+                self.blocks[block].usage.note_read(bytes, op, &self.edges, schedule);
             }
         });
         self.tidy(request, schedule);
@@ -310,30 +371,31 @@ impl Planner {
         }
     }
 
-    /// Makes `block` the only holder of `range`, with `op` as its writer.
+    /// Makes `block` the only holder of `bytes`, with `op` as their writer.
     #[inline]
-    pub fn note_write(&mut self, block: BlockId, range: Range<usize>, op: OpId, schedule: &impl Schedule) {
-        self.blocks[block].note_write(range.clone(), op, schedule);
-        self.make_sole_holder(block, range);
+    pub fn note_write(&mut self, block: BlockId, bytes: &Strided, op: OpId, schedule: &impl Schedule) {
+        self.blocks[block].usage.note_write(bytes, op, schedule);
+        self.make_sole_holder(block, bytes);
     }
 
-    /// Sends later writes of `range` to another block while the pin lives. Also gives the block's size.
-    pub fn pin(&mut self, block: BlockId, range: Range<usize>) -> (Pin, usize) {
+    /// Sends later writes of `bytes` to another block while the pin lives. Also gives the block's size.
+    pub fn pin(&mut self, block: BlockId, bytes: &Strided) -> (Pin, usize) {
         let block = &mut self.blocks[block];
-        (block.pin(range), block.interval.len())
+        (block.pin(bytes), block.interval.len())
     }
 
     /// Visits every operation whose failure could still be passed on.
     pub fn for_each_writer(&self, mut visit: impl FnMut(OpId)) {
         for (_, block) in &self.blocks.0 {
             visit(block.allocation);
-            block.users.visit(block.interval.clone(), |_, users| visit(users.writer));
+            block.usage.for_each_writer(&mut visit);
         }
     }
 
-    fn place_of(&self, block: BlockId, range: &Range<usize>) -> Place {
-        let Block { memory, interval, .. } = &self.blocks[block];
-        Place { block, memory: *memory, offset: range.start - interval.start, len: range.len() }
+    #[inline]
+    fn place_of(&self, block: BlockId, bytes: &Strided) -> Place {
+        let (Block { memory, interval, .. }, has_gaps) = (&self.blocks[block], !bytes.is_contiguous());
+        Place { block, memory: *memory, offset: bytes.start - interval.start, len: bytes.hull().len(), has_gaps }
     }
 }
 

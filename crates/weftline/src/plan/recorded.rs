@@ -1,20 +1,23 @@
 //! A run of recorded commands, planned once as a single large task.
 
-use std::ops::Range;
-
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::coalesce::{Pieces, coalesce};
+use super::placement::alignment_of;
 use super::range_map::RangeMap;
 use super::{BufferId, Mode, Part, Span};
 
 /// How many earlier commands the search for implied edges looks at, per command. An edge that it misses is harmless.
 const SEARCH_LIMIT: usize = 512;
+/// A plan has an edge for each pair of commands that conflict, and no joins. Commands that take more steps than this for
+/// each of their spans, on average, are better planned one by one.
+const MAX_STEPS_PER_SPAN: usize = 256;
 
 /// What the commands need of the world, and of each other. It holds no block, so it survives eviction.
 #[derive(Debug)]
 pub(crate) struct RecordedPlan {
-    /// One for each buffer, from the first byte used to the last.
+    /// One for each buffer, from the first byte used to the last. It starts early enough to keep every range aligned.
     pub spans: Vec<Span>,
     pub parts: Vec<Part>,
     /// For each command, the earlier ones that it must follow.
@@ -32,52 +35,64 @@ struct History {
 }
 
 impl RecordedPlan {
-    /// All spans are in one memory.
-    pub fn new<'a>(commands: impl Iterator<Item = &'a [Span]>) -> Self {
+    /// All spans are in one memory. `None` if so many commands conflict that the plan would grow faster than they do.
+    pub fn new<'a>(commands: impl Iterator<Item = &'a [Span]> + Clone) -> Option<Self> {
+        let most_steps = MAX_STEPS_PER_SPAN * commands.clone().map(<[Span]>::len).sum::<usize>();
+        Self::within(commands, most_steps)
+    }
+
+    /// The edges alone, however many they are.
+    pub fn edges<'a>(commands: impl Iterator<Item = &'a [Span]>) -> Vec<Vec<u32>> {
+        Self::within(commands, usize::MAX).expect("the steps are not limited").edges
+    }
+
+    fn within<'a>(commands: impl Iterator<Item = &'a [Span]>, most_steps: usize) -> Option<Self> {
         let mut plan = Self { spans: Vec::new(), parts: Vec::new(), edges: Vec::new(), span_of: Vec::new() };
         let (mut indices, mut histories) = (FxHashMap::<BufferId, usize>::default(), Vec::new());
+        let mut steps = 0;
         for (command, spans) in (0..).zip(commands) {
             let (mut edges, mut span_of) = (Vec::new(), Vec::new());
             for span in spans {
                 let index = *indices.entry(span.buffer).or_insert_with(|| {
-                    plan.spans.push(Span { range: 0..0, mode: Mode::Read, shape: None, ..span.clone() });
-                    histories.push(RangeMap::new(0..usize::MAX, History::default()));
+                    plan.spans.push(Span::new(span.buffer, span.memory, 0..0, Mode::Read));
+                    histories.push((RangeMap::new(0..usize::MAX, History::default()), 1));
                     histories.len() - 1
                 });
                 span_of.push((!span.range.is_empty()).then_some(index));
                 if !span.range.is_empty() {
-                    widen(&mut plan.spans[index], span);
-                    for row in span.bytes().rows() {
-                        histories[index].update(row, |_, history| history.add(command, span.mode, &mut edges));
-                    }
+                    let (history, alignment) = &mut histories[index];
+                    *alignment = alignment_of(span.range.start).max(*alignment);
+                    widen(&mut plan.spans[index], span, *alignment);
+                    history.update(&span.bytes(), |_, history| {
+                        history.add(command, span.mode, &mut edges);
+                        steps += 1;
+                    });
                 }
+            }
+            steps += edges.len();
+            if steps > most_steps {
+                return None;
             }
             edges.retain(|&earlier| earlier != command);
             plan.edges.push(without_implied(edges, &plan.edges));
             plan.span_of.push(span_of);
         }
-        for (span, history) in histories.iter().enumerate() {
-            history.visit(0..usize::MAX, |run, history| plan.add_part(span, run, history.mode));
+        for (span, (history, _)) in histories.iter().enumerate().filter(|(span, _)| !plan.spans[*span].range.is_empty())
+        {
+            let (hull, mut pieces) = (plan.spans[span].bytes(), Pieces::new());
+            history.visit(&hull, |piece, history| pieces.extend(history.mode.map(|mode| (mode, piece))));
+            plan.parts.extend(coalesce(pieces, &hull).into_iter().map(|(mode, bytes)| Part { span, bytes, mode }));
         }
-        plan
-    }
-
-    fn add_part(&mut self, span: usize, range: Range<usize>, mode: Option<Mode>) {
-        match (self.parts.last_mut(), mode) {
-            (Some(last), Some(mode)) if (last.span, last.range.end, last.mode) == (span, range.start, mode) => {
-                last.range.end = range.end;
-            }
-            (_, Some(mode)) => self.parts.push(Part { span, range, mode }),
-            (_, None) => {}
-        }
+        Some(plan)
     }
 }
 
-fn widen(hull: &mut Span, span: &Span) {
+fn widen(hull: &mut Span, span: &Span, alignment: usize) {
     hull.range = match hull.range.is_empty() {
         true => span.range.clone(),
         false => hull.range.start.min(span.range.start)..hull.range.end.max(span.range.end),
     };
+    hull.range.start -= hull.range.start % alignment;
     if span.mode.writes() {
         hull.mode = Mode::ReadWrite;
     }

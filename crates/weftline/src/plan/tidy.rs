@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::block_set::Blocks;
-use super::{BufferId, Need, Planner, Refusal, SMALL_BYTES, Schedule, Span};
-use crate::ids::{BlockId, MemoryId, Status};
+use super::{BufferId, Need, Planner, Purpose, Refusal, SMALL_BYTES, Schedule, Span};
+use crate::ids::{BlockId, MemoryId};
 
 /// More host blocks than this for one buffer are gathered into one.
 pub(super) const MAX_HOST_BLOCKS: usize = 64;
@@ -15,8 +15,9 @@ impl Planner {
     /// Releases the stale blocks that another can stand in for. Each memory keeps its best whole block, and a device
     /// that has none keeps its stale parts, since they are room that was asked for.
     pub(super) fn release_superseded(&mut self, id: BufferId, schedule: &mut impl Schedule) {
-        let blocks = &mut self.buffers[id].blocks;
-        let rank = |block: &BlockId| Reverse((self.blocks[*block].valid_bytes, self.blocks[*block].last_used));
+        let (home, blocks) = (self.buffers[id].home, &mut self.buffers[id].blocks);
+        let rank =
+            |id: &BlockId| Reverse((home == Some(*id), self.blocks[*id].valid_bytes(), self.blocks[*id].last_used));
         let outdone =
             blocks.wholes().iter().filter(|(memory, id)| blocks.wholes_in(*memory).min_by_key(rank) != Some(*id));
         let mut superseded: Blocks = outdone.map(|(_, id)| *id).collect();
@@ -25,7 +26,7 @@ impl Planner {
                 superseded.extend(std::iter::from_fn(|| blocks.take_suspect(memory)));
             }
         }
-        superseded.retain(|block| self.blocks[*block].valid_bytes == 0);
+        superseded.retain(|block| self.blocks[*block].valid_bytes() == 0);
         superseded.into_iter().for_each(|block| self.discard_block(block, false, schedule));
 
         let buffer = &mut self.buffers[id];
@@ -53,18 +54,22 @@ impl Planner {
         // Small reads of a large buffer must not earn it a whole host block: their copies are simply given up.
         if self.buffers[id].len > MAX_HOST_BLOCKS * SMALL_BYTES || !self.buffers[id].fits_host {
             for block in self.buffers[id].blocks.on_host() {
-                if self.blocks[block].interval.len() <= SMALL_BYTES && self.sole_runs(block, schedule).is_empty() {
+                // A transfer that is yet to read it may be delayed, and no host read should have to wait for that.
+                let (all, is_delayed) = (self.blocks[block].all(), |op| self.is_delayed(op, schedule));
+                let is_spare = all.len() <= SMALL_BYTES && !self.blocks[block].usage.any(&all, is_delayed);
+                if is_spare && self.sole_runs(block, schedule).is_empty() {
                     self.discard_block(block, true, schedule);
                 }
             }
             self.release_superseded(id, schedule);
         }
         if self.buffers[id].crowded
-            && let Some(home) = self.sure_home(id, schedule)?
+            && let Some(whole) = self.sure_whole(id, schedule)?
         {
-            for block in self.buffers[id].blocks.on_host().into_iter().filter(|block| *block != home) {
-                for run in self.runs_held(block, |_| true) {
-                    self.make_valid(home, run, schedule);
+            let kept = [Some(whole), self.buffers[id].home];
+            for block in self.buffers[id].blocks.on_host().into_iter().filter(|block| !kept.contains(&Some(*block))) {
+                for run in self.runs_held(block, |_, _| true) {
+                    self.make_valid(whole, &run, schedule);
                 }
                 self.discard_block(block, false, schedule);
             }
@@ -76,9 +81,11 @@ impl Planner {
     }
 
     /// A whole host block that has its storage. One that got it later could be refused, and take all values with it.
-    fn sure_home(&mut self, id: BufferId, schedule: &mut impl Schedule) -> Result<Option<BlockId>, Refusal> {
-        match self.find_host_block(id, 0..self.buffers[id].len, schedule) {
-            Ok(home) => Ok((schedule.status(self.blocks[home].allocation) == Status::Done).then_some(home)),
+    fn sure_whole(&mut self, id: BufferId, schedule: &mut impl Schedule) -> Result<Option<BlockId>, Refusal> {
+        let all = (0..self.buffers[id].len).into();
+        self.forget_delayed_copies(id, &all, schedule);
+        match self.find_host_block(id, &all, Purpose::WriteBack, schedule) {
+            Ok(whole) => Ok(Some(whole)),
             Err(_) if !self.buffers[id].fits_host => Ok(None),
             Err(need) if schedule.has_storage(std::slice::from_ref(&need)) => Ok(Some(self.add_block(&need, schedule))),
             Err(need) => Err(Refusal::Needs(vec![Need { generous: true, ..need }])),
@@ -87,11 +94,12 @@ impl Planner {
 
     /// Releases a block all of whose values can be had elsewhere.
     pub(super) fn discard_block(&mut self, id: BlockId, evicted: bool, schedule: &mut impl Schedule) {
-        if self.blocks[id].valid_bytes > 0 {
-            self.remove_spare_holder(id, self.blocks[id].interval.clone());
+        if self.blocks[id].valid_bytes() > 0 {
+            self.remove_spare_holder(id, &self.blocks[id].all());
         }
         let block = &self.blocks[id];
-        debug_assert_eq!(block.valid_bytes, 0, "the block held the only copy of something");
+        debug_assert_eq!(block.valid_bytes(), 0, "the block held the only copy of something");
+        self.buffers[block.buffer].home.take_if(|home| *home == id);
         self.buffers[block.buffer].blocks.remove(id, block.memory, &block.interval);
         self.release(id, evicted, schedule);
     }

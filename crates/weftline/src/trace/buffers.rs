@@ -52,6 +52,10 @@ impl Buffers {
     /// Notes the use by operation `id`, and visits the writers of what it reads.
     pub fn note(&mut self, id: u64, used: &Use, mut follow: impl FnMut(u64)) -> Identity {
         let Buffer { identity, writers, .. } = &mut self.slots[used.slot as usize];
+        if used.has_gaps {
+            // Its hull would tie it to the tiles beside it.
+            return identity.clone();
+        }
         let (memory, Range { start, end }) = (used.memory.0, used.bytes.clone());
         if let Some((_, writer)) = writers.get_mut(&(memory, start)).filter(|(run_end, _)| *run_end == end) {
             if used.reads {

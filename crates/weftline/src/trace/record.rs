@@ -109,6 +109,8 @@ pub(crate) struct Use {
     pub slot: u32,
     pub memory: MemoryId,
     pub bytes: Range<usize>,
+    /// Only some rows of `bytes` are used.
+    pub has_gaps: bool,
     pub reads: bool,
     pub writes: bool,
 }

@@ -329,8 +329,13 @@ impl Checker<'_> {
     }
 
     fn read(&mut self, span: Span, is_async: bool) -> Option<Read> {
-        let may_wait = self.model.conflicts(span, Mode::Read) | self.held_for_memory();
         let cells = self.model.cells(span).to_vec();
+        // Only writers hold up a read, so one that has finished holds up nothing, whatever it might have waited for.
+        let is_written = |cell: &&Cell| {
+            cell.written_by.and_then(|writer| self.objects.events[writer].as_ref()).is_none_or(Event::is_done)
+        };
+        let may_wait =
+            cells.iter().filter(|cell| !is_written(cell)).fold(self.held_for_memory(), |all, cell| all | cell.writer);
         self.model.fetch(span, HOST);
         if is_async {
             let pending = self.objects.buffer(span.buffer).host_read_async(self.objects.range(span));
@@ -379,7 +384,7 @@ impl Checker<'_> {
         };
         self.objects.buffers[span.buffer] = Some(buffer);
         if let Some(values) = values {
-            self.model.write(span, &values, HOST, may_wait, 0);
+            self.model.write_on_host(span, &values, may_wait);
         }
     }
 }

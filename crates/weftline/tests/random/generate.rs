@@ -127,7 +127,7 @@ impl Generator<'_> {
     }
 
     fn copy_pitched(&mut self) -> Option<Action> {
-        let extent @ [width, rows, slices] = [self.rng.usize(1..4), self.rng.usize(1..4), self.rng.usize(1..3)];
+        let extent @ [width, rows, slices] = [self.rng.usize(1..4), self.rng.usize(1..7), self.rng.usize(1..3)];
         let mut side = || {
             let row = width + self.rng.usize(..3);
             let slice = row * rows + self.rng.usize(..3);
@@ -263,6 +263,26 @@ impl Generator<'_> {
         self.push(Step::WaitQueue(queue));
     }
 
+    /// Changes what a stalled task reads, on the host or on a device, and then reads it in every way.
+    fn read_past_stalled_reader(&mut self, queue: usize) {
+        let (span, other) = (self.span(), self.other_queue(queue));
+        self.stall_on(other, span, Mode::Read);
+        for _ in 0..self.rng.u8(1..4) {
+            let start = self.rng.usize(span.start..=span.cells().end);
+            let part = Span { start, len: self.rng.usize(..=span.cells().end - start), ..span };
+            if self.rng.bool() {
+                self.push(Step::HostWrite { span: part, mode: Mode::Discard, value: 1 + start as u32 });
+            } else {
+                self.submit(queue, None, Action::Fill(part, start as u32));
+            }
+            let device = Some(self.rng.usize(..self.setting.device_count));
+            self.submit(queue, device, Action::Prefetch(span));
+            self.push(Step::Probe(self.submissions - 1));
+            self.reads += 1;
+            self.push(Step::Read { span, is_async: false });
+        }
+    }
+
     /// Holds one replay by its input, and gives the next another buffer, so that only the order of replays holds it.
     fn replay_behind_held_replay(&mut self, queue: usize) {
         let (span, graph, new) = (self.span(), self.graphs.len(), self.lengths.len());
@@ -312,6 +332,7 @@ impl Generator<'_> {
             }
             61 => return self.crowd(queue),
             62 if self.has_gate() => return self.replay_behind_held_replay(queue),
+            63..65 if self.has_gate() => return self.read_past_stalled_reader(queue),
             _ => Step::Submit { queue, command: self.command(true) },
         };
         self.push(step);

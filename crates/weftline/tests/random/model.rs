@@ -17,8 +17,10 @@ pub struct Cell {
     /// The failures that poison it.
     pub causes: Set,
     /// The gates that its last writer may wait for.
-    writer: Set,
-    /// The same for its readers since.
+    pub writer: Set,
+    /// The submission that wrote it last, unless the host did.
+    pub written_by: Option<usize>,
+    /// The gates that its readers since, and the users of values that the host discarded, may wait for.
     readers: Set,
     /// The gate of its last writer, if that stalls.
     stalled: Set,
@@ -109,9 +111,18 @@ impl Model {
         }
     }
 
-    pub fn write(&mut self, span: Span, values: &[Option<u32>], memory: Set, may_wait: Set, causes: Set) {
+    /// A host write is over when it returns, so nothing that reads it has anyone to wait for. A later write may still
+    /// follow the `old_users`.
+    pub fn write_on_host(&mut self, span: Span, values: &[Option<u32>], old_users: Set) {
         for (cell, &value) in self.buffers[span.buffer][span.cells()].iter_mut().zip(values) {
-            *cell = Cell { value, causes, writer: may_wait, valid: memory, ..Cell::default() };
+            *cell = Cell { value, readers: old_users, valid: HOST, ..Cell::default() };
+        }
+    }
+
+    fn write(&mut self, span: Span, values: &[Option<u32>], memory: Set, may_wait: Set, causes: Set) {
+        let written_by = Some(self.submissions.len());
+        for (cell, &value) in self.buffers[span.buffer][span.cells()].iter_mut().zip(values) {
+            *cell = Cell { value, causes, writer: may_wait, written_by, valid: memory, ..Cell::default() };
         }
     }
 

@@ -102,35 +102,42 @@ impl Objects<'_> {
         }
     }
 
+    fn masks(&self, spans: &[Span]) -> u32 {
+        kernels::alignment_masks(spans.iter().map(|span| self.range(*span).start * size_of::<u32>()))
+    }
+
     fn launch(&self, q: &Queue, function: Function, s: &[Span], n: impl weftline::IntoArgs<u32>) -> Result<Event> {
-        let (k, len) = (&self.stage.kernels, self.range(s[0]).len());
+        let (k, len, m) = (&self.stage.kernels, self.range(s[0]).len(), self.masks(s));
         // PoCL compiles a kernel anew for each size of group.
         let grid = Grid::new([len]).group([if len.is_multiple_of(16) { 16 } else { 1 }]);
         // SAFETY: each kernel touches one element of each range per item, in the declared mode.
         unsafe {
             match function {
-                Function::Bump => q.launch(&k.bump, grid, (self.update(s[0]), n)),
-                Function::Reverse => q.launch(&k.reverse, grid, (self.read(s[0]), self.discard(s[1]), n, len as u32)),
-                Function::Mix => q.launch(&k.mix, grid, (self.read(s[0]), self.read(s[1]), self.update(s[2]), n)),
+                Function::Bump => q.launch(&k.bump, grid, (self.update(s[0]), n, m)),
+                Function::Reverse => {
+                    q.launch(&k.reverse, grid, (self.read(s[0]), self.discard(s[1]), n, len as u32, m))
+                }
+                Function::Mix => q.launch(&k.mix, grid, (self.read(s[0]), self.read(s[1]), self.update(s[2]), n, m)),
                 Function::Split => {
-                    q.launch(&k.split, grid, (self.read(s[0]), self.discard(s[1]), self.update(s[2]), n))
+                    q.launch(&k.split, grid, (self.read(s[0]), self.discard(s[1]), self.update(s[2]), n, m))
                 }
             }
         }
     }
 
     fn host_task(&self, q: &Queue, function: Function, s: &[Span], n: u32) -> Result<Event> {
+        let m = self.masks(s);
         match function {
-            Function::Bump => q.host_task(self.update(s[0]), move |a| kernels::bump(a, n)),
+            Function::Bump => q.host_task(self.update(s[0]), move |a| kernels::bump(a, n, m)),
             Function::Reverse => {
-                q.host_task((self.read(s[0]), self.discard(s[1])), move |(a, b)| kernels::reverse(a, b, n))
+                q.host_task((self.read(s[0]), self.discard(s[1])), move |(a, b)| kernels::reverse(a, b, n, m))
             }
             Function::Mix => q.host_task((vec![self.read(s[0]), self.read(s[1])], self.update(s[2])), move |(r, c)| {
-                kernels::mix(r[0], r[1], c, n);
+                kernels::mix(r[0], r[1], c, n, m);
             }),
             Function::Split => {
                 q.host_task((self.read(s[0]), self.discard(s[1]), self.update(s[2])), move |(a, b, c)| {
-                    kernels::split(a, b, c, n);
+                    kernels::split(a, b, c, n, m);
                 })
             }
         }

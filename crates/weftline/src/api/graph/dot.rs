@@ -24,8 +24,8 @@ impl fmt::Display for Drawing<'_> {
         }
 
         let spans: Vec<_> = tasks.iter().map(ordering_spans).collect();
-        let plan = RecordedPlan::new(spans.iter().map(Vec::as_slice));
-        for (index, (task, edges)) in tasks.iter().zip(&plan.edges).enumerate() {
+        let edges = RecordedPlan::edges(spans.iter().map(Vec::as_slice));
+        for (index, (task, edges)) in tasks.iter().zip(&edges).enumerate() {
             for earlier in edges.iter().map(|earlier| *earlier as usize).chain(prefetched_from(task, &spans[..index])) {
                 writeln!(f, "  n{earlier} -> n{index};")?;
             }

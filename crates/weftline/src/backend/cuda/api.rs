@@ -64,7 +64,9 @@ pub(super) struct Memcpy3dSide {
     pub memory_type: u32,
     pub host: usize,
     pub device: usize,
-    pub array_and_reserved: [usize; 2],
+    pub array: usize,
+    /// Only `CUDA_MEMCPY3D_PEER` has it, in place of a reserved field that must be null.
+    pub context: usize,
     pub pitch: usize,
     pub height: usize,
 }
@@ -153,6 +155,10 @@ symbols! {
         fn cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: Handle) -> Status;
         fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: Handle) -> Status;
         fn cuMemcpy3DAsync_v2(copy: *const Memcpy3d, stream: Handle) -> Status;
+        fn cuMemcpy3DPeerAsync(copy: *const Memcpy3d, stream: Handle) -> Status;
+        fn cuMemsetD2D8Async(to: usize, pitch: usize, value: u8, width: usize, rows: usize, stream: Handle) -> Status;
+        fn cuMemsetD2D16Async(to: usize, pitch: usize, value: u16, width: usize, rows: usize, stream: Handle) -> Status;
+        fn cuMemsetD2D32Async(to: usize, pitch: usize, value: u32, width: usize, rows: usize, stream: Handle) -> Status;
         fn cuMemsetD8Async(to: usize, value: u8, count: usize, stream: Handle) -> Status;
         fn cuMemsetD16Async(to: usize, value: u16, count: usize, stream: Handle) -> Status;
         fn cuMemsetD32Async(to: usize, value: u32, count: usize, stream: Handle) -> Status;

@@ -1,11 +1,13 @@
-//! Fills and pitched copies in the driver's terms.
+//! Fills and copies in the driver's terms.
 
 use super::api::{Api, Handle, Memcpy3d, Memcpy3dSide, MemsetNode, call};
-use crate::backend::{Pattern, Pitched, Region};
+use super::context::Context;
+use crate::backend::{Pattern, Pitched, Region, Route};
 use crate::error::Result;
 
 /// `CU_DEVICE_ATTRIBUTE_MAX_PITCH` of every device that CUDA 12 supports.
 const MAX_PITCH: usize = i32::MAX as usize;
+const MEMORY_TYPE_HOST: u32 = 1;
 const MEMORY_TYPE_DEVICE: u32 = 2;
 
 pub(super) fn fill_node(pattern: &Pattern, to: &Region) -> MemsetNode {
@@ -39,35 +41,92 @@ pub(super) fn copy_node(from: &Region, to: &Region) -> Memcpy3d {
 
 /// # Safety
 /// As for [`fill`].
-pub(super) unsafe fn pitched(api: &Api, stream: Handle, shape: &Pitched, from: usize, to: usize) -> Result<()> {
-    let (Pitched { extent: [width, rows, slices], .. }, counts) = (*shape, [shape.extent[1], shape.extent[2]]);
-    let fits = |axis: usize| shape.from[axis].max(shape.to[axis]) <= MAX_PITCH;
+pub(super) unsafe fn fill_pitched(
+    api: &Api,
+    stream: Handle,
+    pattern: &Pattern,
+    shape: &Pitched,
+    to: &Region,
+) -> Result<()> {
+    for ([_, start], plane @ Pitched { extent: [len, rows, _], to: [pitch, _], .. }) in shape.planes() {
+        let row_at = |offset: usize| Region { offset: to.offset + start + offset, len, ..*to };
+        // The second row is as aligned as any.
+        let nodes = [0, pitch].map(|offset| fill_node(pattern, &row_at(offset)));
+        let MemsetNode { value, element_size, width, .. } =
+            nodes[usize::from(nodes[1].element_size < nodes[0].element_size)];
+        let first = nodes[0].to;
+        // SAFETY: the caller's promise; the calls together fill each row once.
+        unsafe {
+            match element_size {
+                _ if pitch > MAX_PITCH => {
+                    plane.row_offsets().try_for_each(|[_, at]| fill(api, stream, pattern, &row_at(at)))
+                }
+                1 => call!(api.cuMemsetD2D8Async(first, pitch, value as u8, width, rows, stream)),
+                2 => call!(api.cuMemsetD2D16Async(first, pitch, value as u16, width, rows, stream)),
+                _ => call!(api.cuMemsetD2D32Async(first, pitch, value, width, rows, stream)),
+            }
+        }?;
+    }
+    Ok(())
+}
+
+/// # Safety
+/// As for [`fill`].
+#[inline]
+pub(super) unsafe fn plain(
+    context: &Context,
+    stream: Handle,
+    route: Route,
+    [from, to]: [usize; 2],
+    len: usize,
+) -> Result<()> {
+    let api = context.primary.api;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match route {
+            Route::Up => call!(api.cuMemcpyHtoDAsync_v2(to, from, len, stream)),
+            Route::Down => call!(api.cuMemcpyDtoHAsync_v2(to, from, len, stream)),
+            Route::Within => call!(api.cuMemcpyDtoDAsync_v2(to, from, len, stream)),
+            Route::Peer => context.peers.copy(context.primary, stream, from, to, len),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`fill`].
+pub(super) unsafe fn pitched(
+    context: &Context,
+    stream: Handle,
+    route: Route,
+    [from, to]: [usize; 2],
+    shape: &Pitched,
+) -> Result<()> {
+    let (api, shifted) = (context.primary.api, |offsets: [usize; 2]| [from + offsets[0], to + offsets[1]]);
+    let on_host = |side: &mut Memcpy3dSide| (side.memory_type, side.host) = (MEMORY_TYPE_HOST, side.device);
     // SAFETY: the caller's promise; the calls together copy each row once.
     unsafe {
-        // The driver counts a slice in whole rows.
-        let heights = [shape.from, shape.to].map(|[row, slice]| match slices {
-            1 => Some(rows),
-            _ => slice.checked_div(row).filter(|height| height * row == slice),
-        });
-        if let (true, [Some(from_height), Some(to_height)]) = (fits(0), heights) {
-            let (from, to) = (side(from, shape.from[0], from_height), side(to, shape.to[0], to_height));
-            return call!(api.cuMemcpy3DAsync_v2(&Memcpy3d { from, to, extent: shape.extent }, stream));
-        }
-        // Otherwise each call covers the longer of the two axes, if the driver takes its pitch.
-        let inner = usize::from(!fits(0) || (slices > rows && fits(1)));
-        let (outer, count) = (1 - inner, counts[inner]);
-        for index in 0..counts[outer] {
-            let (from, to) = (from + index * shape.from[outer], to + index * shape.to[outer]);
-            if fits(inner) {
-                let (from, to) = (side(from, shape.from[inner], count), side(to, shape.to[inner], count));
-                call!(api.cuMemcpy3DAsync_v2(&Memcpy3d { from, to, extent: [width, count, 1] }, stream))?;
-            } else {
-                for row in 0..count {
-                    let (from, to) = (from + row * shape.from[inner], to + row * shape.to[inner]);
-                    call!(api.cuMemcpyDtoDAsync_v2(to, from, width, stream))?;
+        match shape.heights().filter(|_| shape.from[0].max(shape.to[0]) <= MAX_PITCH) {
+            Some([from_height, to_height]) => {
+                let (source, target) = (side(from, shape.from[0], from_height), side(to, shape.to[0], to_height));
+                let mut copy = Memcpy3d { from: source, to: target, extent: shape.extent };
+                match route {
+                    Route::Up => on_host(&mut copy.from),
+                    Route::Down => on_host(&mut copy.to),
+                    Route::Within => {}
+                    Route::Peer => {
+                        copy.from.context = context.peers.context_of(context.primary, from)?.0;
+                        copy.to.context = context.primary.handle.0;
+                        return call!(api.cuMemcpy3DPeerAsync(&copy, stream));
+                    }
                 }
+                call!(api.cuMemcpy3DAsync_v2(&copy, stream))
+            }
+            None if shape.extent[2] > 1 => {
+                shape.planes().try_for_each(|(start, plane)| pitched(context, stream, route, shifted(start), &plane))
+            }
+            None => {
+                shape.row_offsets().try_for_each(|row| plain(context, stream, route, shifted(row), shape.extent[0]))
             }
         }
     }
-    Ok(())
 }

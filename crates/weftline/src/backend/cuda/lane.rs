@@ -13,9 +13,7 @@ use super::launch::Encoder;
 use super::markers::{self, lost};
 use super::{copy, module};
 use crate::backend::fault_records::{Lease, explainer};
-use crate::backend::{
-    Command, FaultReport, GraphView, Lane, Mark, Marker, NativeGraph, NativeLane, Region, Route, Work,
-};
+use crate::backend::{Command, FaultReport, GraphView, Lane, Mark, Marker, NativeGraph, NativeLane, Region, Work};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct CudaLane {
@@ -80,17 +78,12 @@ impl CudaLane {
                 }
                 (Work::Nothing, _) => Ok(()),
                 (Work::Fill(pattern), [to]) => copy::fill(api, stream, pattern, to),
+                (Work::FillPitched(pattern, shape), [to]) => copy::fill_pitched(api, stream, pattern, shape, to),
                 (Work::Copy(route), [from, to]) => {
-                    let (len, from, to) = (from.len, from.address(), to.address());
-                    match route {
-                        Route::Up => call!(api.cuMemcpyHtoDAsync_v2(to, from, len, stream)),
-                        Route::Down => call!(api.cuMemcpyDtoHAsync_v2(to, from, len, stream)),
-                        Route::Within => call!(api.cuMemcpyDtoDAsync_v2(to, from, len, stream)),
-                        Route::Peer => self.context.peers.copy(self.context.primary, stream, from, to, len),
-                    }
+                    copy::plain(self.context, stream, *route, [from.address(), to.address()], from.len)
                 }
-                (Work::CopyPitched(shape), [from, to]) => {
-                    copy::pitched(api, stream, shape, from.address(), to.address())
+                (Work::CopyPitched(route, shape), [from, to]) => {
+                    copy::pitched(self.context, stream, *route, [from.address(), to.address()], shape)
                 }
                 (Work::Native(body), regions) => {
                     let outcome = body(&mut NativeTask { lane: self, regions });

@@ -26,7 +26,7 @@ impl Peers {
         unsafe { call!(api.cuMemcpyPeerAsync(to, own.handle, from, source, len, stream)) }
     }
 
-    fn context_of(&self, own: Primary, address: usize) -> Result<Handle> {
+    pub fn context_of(&self, own: Primary, address: usize) -> Result<Handle> {
         let (api, mut ordinal) = (own.api, 0i32);
         // SAFETY: the attribute is an `int`, and the driver checks the address.
         unsafe { call!(api.cuPointerGetAttribute((&raw mut ordinal).cast(), POINTER_DEVICE_ORDINAL, address)) }?;

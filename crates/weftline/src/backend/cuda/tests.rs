@@ -106,9 +106,15 @@ fn a_recording_becomes_a_native_graph() {
 fn a_pitch_may_exceed_the_drivers() {
     let (rig, pitch) = (&mut rig(), (1 << 31) + 8);
     let (len, packed) = (pitch + 2, rig.upload(&[1u8, 2, 3, 4]));
-    let wide = crate::backend::Region { allocation: rig.driver.allocate(len).unwrap(), offset: 0, len, written: true };
+    let wide = crate::backend::Region {
+        allocation: rig.driver.allocate(len).unwrap(),
+        offset: 0,
+        len,
+        written: true,
+        has_gaps: false,
+    };
     let shape = Pitched { extent: [2, 2, 1], from: [2, 4], to: [pitch, 2 * pitch] };
-    rig.send(&command(Work::CopyPitched(shape), &[packed, wide]));
+    rig.send(&command(Work::CopyPitched(Route::Within, shape), &[packed, wide]));
     assert_eq!([0, pitch].map(|at| rig.download::<u8>(part(wide, at, 2))), [[1, 2], [3, 4]]);
     // SAFETY: the downloads have ended.
     unsafe { rig.driver.free(wide.allocation) };

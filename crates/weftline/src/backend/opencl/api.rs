@@ -97,6 +97,16 @@ symbols! {
             queue: Handle, buffer: Handle, block: u32, offset: usize, size: usize, to: usize,
             waits: u32, list: Events, event: *mut Handle,
         ) -> Status;
+        fn clEnqueueReadBufferRect(
+            queue: Handle, buffer: Handle, block: u32, origin: *const [usize; 3], host_origin: *const [usize; 3],
+            extent: *const [usize; 3], row: usize, slice: usize, host_row: usize, host_slice: usize, host: usize,
+            waits: u32, list: Events, event: *mut Handle,
+        ) -> Status;
+        fn clEnqueueWriteBufferRect(
+            queue: Handle, buffer: Handle, block: u32, origin: *const [usize; 3], host_origin: *const [usize; 3],
+            extent: *const [usize; 3], row: usize, slice: usize, host_row: usize, host_slice: usize, host: usize,
+            waits: u32, list: Events, event: *mut Handle,
+        ) -> Status;
         fn clEnqueueWriteBuffer(
             queue: Handle, buffer: Handle, block: u32, offset: usize, size: usize, from: usize,
             waits: u32, list: Events, event: *mut Handle,

@@ -94,11 +94,14 @@ pub(super) unsafe fn handle(region: &Region) -> Handle {
 /// The buffers that a command uses, and whether it writes each.
 unsafe fn used_by(command: &Command) -> impl Iterator<Item = (&Buffer, bool)> {
     command.regions.iter().enumerate().filter_map(|(index, region)| {
-        let writes = match (&command.work, index) {
-            (Work::Copy(Route::Up), 0) | (Work::Copy(Route::Down), 1) | (Work::Nothing, _) => return None,
-            (Work::Copy(_) | Work::CopyPitched(_), _) => index == 1,
-            (Work::Fill(_), _) => true,
-            (Work::Launch(_) | Work::Native(_), _) => region.written,
+        if matches!((command.work.route(), index), (Some(Route::Up), 0) | (Some(Route::Down), 1)) {
+            return None;
+        }
+        let writes = match command.work {
+            Work::Nothing => return None,
+            Work::Copy(_) | Work::CopyPitched(..) => index == 1,
+            Work::Fill(_) | Work::FillPitched(..) => true,
+            Work::Launch(_) | Work::Native(_) => region.written,
         };
         // SAFETY: the caller's promise; the host's side of a transfer was left out.
         Some((unsafe { buffer(region) }?, writes))

@@ -145,6 +145,7 @@ impl OpenClLane {
         let is_aligned = |region: &Region| self.device.facts.has_sub_buffer_at(region.offset);
         match command.work {
             Work::Native(_) => false,
+            Work::CopyPitched(Route::Up | Route::Down, shape) => shape.heights().is_some(),
             Work::Launch(_) => self.uses_svm || command.regions.iter().all(is_aligned),
             _ => true,
         }
@@ -157,8 +158,8 @@ impl OpenClLane {
 
     #[inline]
     fn await_source(&self, command: &Command) -> Result<()> {
-        match (&command.work, &command.regions[..]) {
-            (Work::Copy(Route::Up), [from, _]) if self.is_read_early(from) => {
+        match (command.work.route(), &command.regions[..]) {
+            (Some(Route::Up), [from, _]) if self.is_read_early(from) => {
                 self.device.downloads.wait_for(&self.device.markers, from)
             }
             _ => Ok(()),
@@ -180,8 +181,8 @@ impl OpenClLane {
     ) -> Result<Option<Object>> {
         let record = explainer(command).map(|_| self.new_fault_record(index, command)).transpose()?;
         self.await_source(command)?;
-        let watched = match (&command.work, &command.regions[..]) {
-            (Work::Copy(Route::Down), [_, to]) if self.is_read_early(to) => Some(to),
+        let watched = match (command.work.route(), &command.regions[..]) {
+            (Some(Route::Down), [_, to]) if self.is_read_early(to) => Some(to),
             _ => None,
         };
         // SAFETY: the caller's promise.
@@ -280,7 +281,11 @@ impl OpenClLane {
                 (Work::Nothing, _) => self.mark(event),
                 (Work::Fill(pattern), [to]) => self.checked(self.fill(pattern, to, event)),
                 (Work::Copy(route), [from, to]) => self.checked(self.copy(*route, from, to, event)),
-                (Work::CopyPitched(shape), [from, to]) => self.copy_pitched(shape, [from, to], event),
+                (Work::CopyPitched(route @ (Route::Up | Route::Down), shape), [from, to]) => {
+                    self.transfer_pitched(*route, shape, [from, to], event)
+                }
+                (Work::CopyPitched(_, shape), [from, to]) => self.run_pitched(shape, [from, to], None, event),
+                (Work::FillPitched(pattern, shape), [to]) => self.run_pitched(shape, [to; 2], Some(*pattern), event),
                 (Work::Native(body), regions) => {
                     body(&mut NativeTask { lane: self, regions })?;
                     self.mark(event).map_err(too_late_to_retry)
@@ -396,9 +401,83 @@ impl OpenClLane {
         }
     }
 
-    unsafe fn copy_pitched(&self, shape: &Pitched, regions: [&Region; 2], event: *mut Handle) -> Result<()> {
+    /// An upload or a download. Only buffers have such commands, so shared virtual memory is reached through its alias.
+    unsafe fn transfer_pitched(
+        &self,
+        route: Route,
+        shape: &Pitched,
+        regions: [&Region; 2],
+        event: *mut Handle,
+    ) -> Result<()> {
+        let (api, queue, device) = (self.api, self.queue.raw(), usize::from(route == Route::Up));
+        let (buffer, start) = match self.uses_svm {
+            true => self.checked(svm::alias(api, &self.context, regions[device].allocation))?,
+            // SAFETY: the caller's promise.
+            false => (unsafe { buffers::handle(regions[device]) }, 0),
+        };
+        let send = |offsets: [usize; 2], shape: &Pitched, event: *mut Handle| {
+            let pitches = [shape.from, shape.to].map(|[row, slice]| [row, if shape.extent[2] > 1 { slice } else { 0 }]);
+            let ([row, slice], [host_row, host_slice]) = (pitches[device], pitches[1 - device]);
+            let (at, host) =
+                (start + regions[device].offset + offsets[device], regions[1 - device].address() + offsets[1 - device]);
+            let (origin, none, extent) = (&[at % row, at / row, 0], &[0; 3], &shape.extent);
+            // SAFETY: the caller's promise; the route says which region is host memory.
+            self.checked(unsafe {
+                match route {
+                    Route::Up => call!(api.clEnqueueWriteBufferRect(
+                        queue,
+                        buffer,
+                        CL_FALSE,
+                        origin,
+                        none,
+                        extent,
+                        row,
+                        slice,
+                        host_row,
+                        host_slice,
+                        host,
+                        0,
+                        null(),
+                        event
+                    )),
+                    _ => call!(api.clEnqueueReadBufferRect(
+                        queue,
+                        buffer,
+                        CL_FALSE,
+                        origin,
+                        none,
+                        extent,
+                        row,
+                        slice,
+                        host_row,
+                        host_slice,
+                        host,
+                        0,
+                        null(),
+                        event
+                    )),
+                }
+            })
+        };
+        if shape.heights().is_some() {
+            return send([0; 2], shape, event);
+        }
+        // Planes that have been sent still use the memory, so a failure must not end this command alone.
+        let lost = |error: Error| Error::new(ErrorKind::DeviceLost, error.to_string());
+        shape.planes().try_for_each(|(offsets, plane)| send(offsets, &plane, null_mut())).map_err(lost)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.mark(event) }.map_err(lost)
+    }
+
+    unsafe fn run_pitched(
+        &self,
+        shape: &Pitched,
+        regions: [&Region; 2],
+        pattern: Option<Pattern>,
+        event: *mut Handle,
+    ) -> Result<()> {
         let function = pitched::function(&self.device)?;
-        let (geometry, arguments) = pitched::launch(function, shape, regions.map(|region| region.offset));
+        let (geometry, arguments) = pitched::launch(function, shape, regions.map(|region| region.offset), pattern);
         let (kernel, queue, epoch) = (kernel_of(function)?, self.queue.raw(), self.context.svm.epoch());
         // SAFETY: the caller's promise; the kernel touches only the bytes that are copied.
         self.checked(unsafe {

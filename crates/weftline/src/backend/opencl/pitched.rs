@@ -1,23 +1,24 @@
-//! Pitched copies, as a kernel. OpenCL's own takes no SVM pointers, needs slice pitches that are multiples of row
+//! Pitched copies and fills on the device, as a kernel. OpenCL has no such fill. Its copy takes no SVM pointers, needs slice pitches that are multiples of row
 //! pitches, and refuses different pitches within one buffer.
 
 use super::device::Device;
 use super::program;
 use crate::backend::cache::DiskCache;
-use crate::backend::{Argument, Arguments, Code, Function, Geometry, Pitched, Source};
+use crate::backend::{Argument, Arguments, Code, Function, Geometry, Pattern, Pitched, Source};
 use crate::error::Result;
 
 const SOURCE: &str = "
 kernel void copy_pitched(global const uchar* from, global uchar* to, ulong from_start, ulong to_start,
                          ulong from_row, ulong from_slice, ulong to_row, ulong to_slice,
-                         ulong unit, ulong columns, ulong rows, ulong units) {
+                         ulong unit, ulong columns, ulong rows, ulong units, ulong fills, ulong pattern) {
+    uint word = (uint)pattern;
     for (ulong i = get_global_id(0); i < units; i += get_global_size(0)) {
         ulong x = i % columns * unit, y = i / columns % rows, z = i / columns / rows;
         global const uchar* source = from + from_start + x + y * from_row + z * from_slice;
         global uchar* target = to + to_start + x + y * to_row + z * to_slice;
-        if (unit == 16) *(global uint4*)target = *(global const uint4*)source;
-        else if (unit == 4) *(global uint*)target = *(global const uint*)source;
-        else *target = *source;
+        if (unit == 16) *(global uint4*)target = fills ? (uint4)(word) : *(global const uint4*)source;
+        else if (unit == 4) *(global uint*)target = fills ? word : *(global const uint*)source;
+        else *target = fills ? ((private uchar*)&word)[x % 4] : *source;
     }
 }";
 
@@ -31,8 +32,14 @@ pub(super) fn function(device: &Device) -> Result<&Function> {
     Ok(device.pitched_copy.get_or_init(|| function))
 }
 
-/// The launch for a copy whose two ranges are whole allocations, in which it starts at `offsets`.
-pub(super) fn launch(function: &Function, shape: &Pitched, offsets: [usize; 2]) -> (Geometry, Arguments) {
+/// The launch for a copy whose two ranges are whole allocations, in which it starts at `offsets`. With a pattern, that
+/// takes the place of the source.
+pub(super) fn launch(
+    function: &Function,
+    shape: &Pitched,
+    offsets: [usize; 2],
+    pattern: Option<Pattern>,
+) -> (Geometry, Arguments) {
     let Pitched { extent: [width, rows, slices], from, to } = *shape;
     let all_bits = [offsets, from, to].as_flattened().iter().fold(width, |bits, value| bits | value);
     let unit = [16, 4].into_iter().find(|unit| all_bits.is_multiple_of(*unit)).unwrap_or(1);
@@ -40,7 +47,8 @@ pub(super) fn launch(function: &Function, shape: &Pitched, offsets: [usize; 2]) 
 
     let mut arguments = Arguments::default();
     arguments.list.extend([Argument::Range; 2]);
-    for value in [offsets, from, to, [unit, width / unit], [rows, units]].as_flattened() {
+    let fill = pattern.map_or([0; 2], |pattern| [1, u32::from_ne_bytes(pattern.bytes) as usize]);
+    for value in [offsets, from, to, [unit, width / unit], [rows, units], fill].as_flattened() {
         arguments.list.push(Argument::Value(8));
         arguments.values.extend((*value as u64).to_ne_bytes());
     }

@@ -48,16 +48,20 @@ pub enum Operation {
 
 /// What a command does, and to how many bytes.
 pub(super) fn summary(command: &Command) -> (Operation, usize) {
-    let bytes = command.regions.first().map_or(0, |region| region.len);
+    let bytes = match &command.work {
+        Work::CopyPitched(_, shape) | Work::FillPitched(_, shape) => shape.extent.iter().product(),
+        _ => command.regions.first().map_or(0, |region| region.len),
+    };
     match &command.work {
         Work::Nothing => (Operation::Marker, 0),
         Work::Launch(_) => (Operation::Launch, 0),
-        Work::Fill(_) => (Operation::Fill, bytes),
-        Work::Copy(Route::Up) => (Operation::Upload, bytes),
-        Work::Copy(Route::Down) => (Operation::Download, bytes),
-        Work::Copy(Route::Within) => (Operation::Copy, bytes),
-        Work::Copy(Route::Peer) => (Operation::PeerCopy, bytes),
-        Work::CopyPitched(shape) => (Operation::Copy, shape.extent.iter().product()),
+        Work::Fill(_) | Work::FillPitched(..) => (Operation::Fill, bytes),
+        Work::Copy(route) | Work::CopyPitched(route, _) => match route {
+            Route::Up => (Operation::Upload, bytes),
+            Route::Down => (Operation::Download, bytes),
+            Route::Within => (Operation::Copy, bytes),
+            Route::Peer => (Operation::PeerCopy, bytes),
+        },
         Work::Native(_) => (Operation::Native, 0),
     }
 }

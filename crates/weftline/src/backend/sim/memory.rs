@@ -63,11 +63,11 @@ impl Memory {
         let are_peers = |other: usize| models[device].peer && models[other].peer;
         for (index, region) in command.regions.iter().enumerate().filter(|(_, region)| region.len > 0) {
             let found = self.find(region.allocation.0);
-            let is_allowed = match (&command.work, index, found) {
-                (Work::Copy(Route::Up), 0, _) | (Work::Copy(Route::Down), 1, _) => {
+            let is_allowed = match (command.work.route(), index, found) {
+                (Some(Route::Up), 0, _) | (Some(Route::Down), 1, _) => {
                     found.is_none_or(|(_, piece)| piece.kind != Kind::Device)
                 }
-                (Work::Copy(Route::Peer), 0, Some((_, piece))) => piece.device != device && are_peers(piece.device),
+                (Some(Route::Peer), 0, Some((_, piece))) => piece.device != device && are_peers(piece.device),
                 (_, _, Some((start, Piece { kind: Kind::Device, device: owner, .. }))) => {
                     owner == device && start == region.allocation.0
                 }
@@ -89,6 +89,9 @@ impl Memory {
 
 /// Checks what [`Work`] says of each command's regions.
 fn check_shape(command: &Command) -> Result<(), String> {
+    let spans = |extent @ [width, rows, slices]: [usize; 3], pitch: [usize; 2], region: &Region| {
+        !extent.contains(&0) && (slices - 1) * pitch[1] + (rows - 1) * pitch[0] + width == region.len
+    };
     let is_right = match (&command.work, &command.regions[..]) {
         (Work::Nothing | Work::Native(_), _) => true,
         (Work::Launch(launch), regions) => {
@@ -102,11 +105,12 @@ fn check_shape(command: &Command) -> Result<(), String> {
         (Work::Copy(_), [from, to]) => {
             to.written && from.len > 0 && from.len == to.len && from.address().abs_diff(to.address()) >= to.len
         }
-        (Work::CopyPitched(Pitched { extent: extent @ [width, rows, slices], from, to }), [source, target]) => {
-            let spans = |pitch: &[usize; 2], region: &Region| {
-                (slices - 1) * pitch[1] + (rows - 1) * pitch[0] + width == region.len
-            };
-            target.written && !extent.contains(&0) && spans(from, source) && spans(to, target)
+        (Work::CopyPitched(_, Pitched { extent, from, to }), [source, target]) => {
+            target.written && spans(*extent, *from, source) && spans(*extent, *to, target)
+        }
+        (Work::FillPitched(pattern, Pitched { extent, to, .. }), [target]) => {
+            let is_aligned = (target.address() | extent[0] | to[0] | to[1]).is_multiple_of(pattern.width.into());
+            target.written && is_aligned && spans(*extent, *to, target)
         }
         _ => false,
     };

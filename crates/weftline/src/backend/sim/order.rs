@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::backend::{Command, GraphView, Pitched, Work};
+use crate::backend::{Command, GraphView, Work};
 
 /// For each lane of a device, how many of its entries come before some point.
 #[derive(Debug, Clone, Default)]
@@ -40,16 +40,15 @@ impl Touch {
     }
 }
 
-/// Exactly the bytes that a command touches: a pitched copy leaves the gaps between its rows alone.
+/// Exactly the bytes that a command touches: a pitched one leaves the gaps between its rows alone. Which rows a kernel
+/// uses of a region with gaps is not known here, so that region is left out.
 pub(super) fn touches(command: &Command) -> SmallVec<[Touch; 4]> {
     let mut all = SmallVec::new();
     for (index, region) in command.regions.iter().enumerate().filter(|(_, region)| region.len > 0) {
         let touch = |start: usize, len: usize| Touch { bytes: start..start + len, written: region.written };
-        if let Work::CopyPitched(Pitched { extent: [width, rows, slices], from, to }) = command.work {
-            let [row_pitch, slice_pitch] = if index == 0 { from } else { to };
-            let offsets = (0..rows * slices).map(|row| row % rows * row_pitch + row / rows * slice_pitch);
-            all.extend(offsets.map(|offset| touch(region.address() + offset, width)));
-        } else {
+        if let Work::CopyPitched(_, shape) | Work::FillPitched(_, shape) = command.work {
+            all.extend(shape.row_offsets().map(|offsets| touch(region.address() + offsets[index], shape.extent[0])));
+        } else if !region.has_gaps {
             all.push(touch(region.address(), region.len));
         }
     }

@@ -23,7 +23,7 @@ fn rig(seed: u64) -> Rig {
 
 impl Rig {
     fn fill(&self, offset: usize, value: u8) -> Command {
-        let region = Region { allocation: self.memory, offset, len: 4, written: true };
+        let region = Region { allocation: self.memory, offset, len: 4, written: true, has_gaps: false };
         Command { work: Work::Fill(Pattern { bytes: [value; 4], width: 1 }), regions: [region].into_iter().collect() }
     }
 

@@ -10,8 +10,8 @@ const MIB: usize = 1 << 20;
 fn a_write_goes_round_a_snapshot_at_the_cost_of_its_own_size() {
     let mut rig = Rig::new();
     let x = rig.host_buffer(8 * MIB);
-    let pin = rig.snapshot(x, 0..MIB);
-    rig.task(HOST, &[(x, MIB..2 * MIB, ReadWrite)]);
+    let pin = rig.snapshot(x, 0..2 * MIB);
+    rig.task(HOST, &[(x, 2 * MIB..3 * MIB, ReadWrite)]);
     assert_eq!(rig.moves(), []);
     rig.task(HOST, &[(x, 8..16, ReadWrite)]);
     assert_eq!((rig.moves(), &rig.notes.blocks[1..]), (vec![Copy(HOST, HOST, 8..16)], &[(HOST, 8)][..]));
@@ -109,7 +109,7 @@ fn idle_blocks_go_stale_first_then_shared_then_oldest() {
         rig.task(D0, &[(intruder, 0..10, Discard)]);
         rig.moves()
     };
-    let is_there = |rig: &Rig, buffer| rig.planner.held_elsewhere(buffer, std::slice::from_ref(&(0..10)), D0).is_none();
+    let is_there = |rig: &Rig, buffer| rig.planner.held_elsewhere(buffer, &(0..10).into(), D0).is_none();
     assert!(intrude(&mut rig).is_empty() && is_there(&rig, shared));
     assert!(intrude(&mut rig).is_empty() && !is_there(&rig, shared));
     assert_eq!(intrude(&mut rig), [Copy(D0, HOST, 0..10)]);

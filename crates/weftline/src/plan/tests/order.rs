@@ -84,11 +84,11 @@ fn a_recording_has_its_true_edges_and_needs_only_what_it_reads_first() {
         spans(D0, &[(y, 0..10, ReadWrite)]),
         spans(D0, &[(y, 0..10, Read), (x, 15..25, Discard)]),
     ];
-    let plan = RecordedPlan::new(commands.iter().map(|spans| &spans[..]));
+    let plan = RecordedPlan::new(commands.iter().map(|spans| &spans[..])).unwrap();
     // The last command also overwrites what the first read, but follows it through the third.
     assert_eq!(plan.edges, [vec![], vec![], vec![0], vec![1, 2]]);
     assert_eq!(plan.spans.iter().map(|span| span.range.clone()).collect::<Vec<_>>(), [10..25, 0..40]);
     let parts =
         [(0, 10..15, Read), (0, 15..20, ReadWrite), (0, 20..25, Discard), (1, 0..10, Discard), (1, 30..40, Discard)];
-    assert_eq!(plan.parts, parts.map(|(span, range, mode)| Part { span, range, mode }));
+    assert_eq!(plan.parts, parts.map(|(span, range, mode)| Part { span, bytes: range.into(), mode }));
 }

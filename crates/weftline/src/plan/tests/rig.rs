@@ -1,5 +1,6 @@
 //! A planner over a schedule that only takes notes. Nothing finishes until a test says so.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
@@ -17,14 +18,21 @@ pub enum Step {
     Task,
     Allocate(MemoryId, usize),
     Release,
+    Join,
     Zero(MemoryId, Range<usize>),
     Copy(MemoryId, MemoryId, Range<usize>),
+    /// A copy, or zeros, with gaps.
+    Pitched(MemoryId, Strided),
 }
 
 #[derive(Default)]
 pub struct Notes {
     /// Operation `n` is at `n - 1`.
     ops: Vec<(Step, Vec<Edge>, Status)>,
+    /// The operations that run user code, and those that follow one.
+    pub stalling: BTreeSet<OpId>,
+    /// Makes the planner take its quick paths.
+    pub never_fails: bool,
     pub lost: Option<MemoryId>,
     /// The size of every block made, and how many are not released.
     pub blocks: Vec<(MemoryId, usize)>,
@@ -34,7 +42,16 @@ pub struct Notes {
 impl Notes {
     fn add(&mut self, step: Step, after: &[Edge]) -> OpId {
         self.ops.push((step, after.to_vec(), Status::Pending));
-        OpId(self.ops.len() as u64)
+        let op = OpId(self.ops.len() as u64);
+        if after.iter().any(|edge| self.may_stall(edge.op)) {
+            self.stalling.insert(op);
+        }
+        op
+    }
+
+    /// How many operations and edges there have been.
+    pub fn size(&self) -> usize {
+        self.ops.iter().map(|op| 1 + op.1.len()).sum()
     }
 }
 
@@ -44,13 +61,21 @@ impl Schedule for Notes {
     }
 
     fn has_failures(&self) -> bool {
-        true
+        !self.never_fails
     }
 
     fn is_doomed(&self, op: OpId) -> bool {
         let has_doomed_input =
             || self.ops[op.0 as usize - 1].1.iter().any(|edge| edge.carries_data && self.is_doomed(edge.op));
         self.status(op) == Status::Failed || self.status(op) == Status::Pending && has_doomed_input()
+    }
+
+    fn may_stall(&self, op: OpId) -> bool {
+        self.stalling.contains(&op)
+    }
+
+    fn is_transfer(&self, op: OpId) -> bool {
+        matches!(self.ops[op.0 as usize - 1].0, Step::Copy(..) | Step::Zero(..) | Step::Pitched(..))
     }
 
     fn is_lost(&self, memory: MemoryId) -> bool {
@@ -76,15 +101,24 @@ impl Schedule for Notes {
         if after.is_empty() { OpId::NONE } else { self.add(Step::Release, after) }
     }
 
-    fn zero(&mut self, bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
-        self.add(Step::Zero(to.memory, bytes.1.clone()), after)
+    fn join(&mut self, after: &[Edge]) -> OpId {
+        self.add(Step::Join, after)
     }
 
-    fn copy(&mut self, bytes: Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId {
-        self.add(Step::Copy(from.memory, to.memory, bytes.1.clone()), after)
+    fn zero(&mut self, (_, bytes): Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
+        self.add(
+            if to.has_gaps { Step::Pitched(to.memory, *bytes) } else { Step::Zero(to.memory, bytes.hull()) },
+            after,
+        )
+    }
+
+    fn copy(&mut self, (_, bytes): Bytes<'_>, from: Place, to: Place, after: &[Edge]) -> OpId {
+        let plain = Step::Copy(from.memory, to.memory, bytes.hull());
+        self.add(if to.has_gaps { Step::Pitched(to.memory, *bytes) } else { plain }, after)
     }
 }
 
+pub type Ancestors = BTreeSet<OpId>;
 pub type Use = (BufferId, Range<usize>, Mode);
 
 pub fn spans(memory: MemoryId, uses: &[Use]) -> Vec<Span> {
@@ -121,8 +155,15 @@ impl Rig {
     }
 
     pub fn try_as(&mut self, purpose: Purpose, memory: MemoryId, uses: &[Use]) -> Result<OpId, Refusal> {
-        let spans = spans(memory, uses);
-        let request = Request { spans: &spans, parts: &[], purpose };
+        self.try_spans(purpose, &spans(memory, uses))
+    }
+
+    pub fn tile(&mut self, memory: MemoryId, buffer: BufferId, bytes: Strided, mode: Mode) -> OpId {
+        self.try_spans(Purpose::Task, &[Span::strided(buffer, memory, bytes, mode)]).unwrap()
+    }
+
+    fn try_spans(&mut self, purpose: Purpose, spans: &[Span]) -> Result<OpId, Refusal> {
+        let request = Request { spans, parts: &[], purpose };
         while let Err(refusal) = self.planner.prepare(request, &mut self.notes) {
             let Refusal::Probe(probe) = refusal else { return Err(refusal) };
             self.planner.settle_budget(probe, probe.bytes);
@@ -140,7 +181,7 @@ impl Rig {
         let spans = spans(HOST, &[(buffer, range.clone(), Mode::Read)]);
         let request = Request { spans: &spans, parts: &[], purpose: Purpose::Snapshot };
         self.planner.prepare(request, &mut self.notes).unwrap();
-        let (pin, _) = self.planner.pin(self.planner.places()[0].block, range);
+        let (pin, _) = self.planner.pin(self.planner.places()[0].block, &range.into());
         self.planner.tidy(request, &mut self.notes);
         pin
     }
@@ -162,6 +203,17 @@ impl Rig {
         self.edges(later).iter().any(|edge| edge.op == earlier || self.follows(edge.op, earlier))
     }
 
+    /// The tasks that `op` follows, or only those whose data reaches it.
+    pub fn tasks_before(&self, op: OpId, by_data: bool) -> Ancestors {
+        let (mut seen, mut open) = (Ancestors::new(), vec![op]);
+        while let Some(op) = open.pop() {
+            let edges = self.edges(op).iter().filter(|edge| edge.carries_data || !by_data);
+            open.extend(edges.map(|edge| edge.op).filter(|op| seen.insert(*op)));
+        }
+        seen.retain(|op| self.notes.ops[op.0 as usize - 1].0 == Step::Task);
+        seen
+    }
+
     /// Whether a failure of `earlier` would reach `later`.
     pub fn needs(&self, later: OpId, earlier: OpId) -> bool {
         self.edges(later).iter().any(|edge| edge.carries_data && (edge.op == earlier || self.needs(edge.op, earlier)))
@@ -170,6 +222,9 @@ impl Rig {
     /// The copies and zero fills since this was last asked.
     pub fn moves(&mut self) -> Vec<Step> {
         let new = &self.notes.ops[std::mem::replace(&mut self.seen, self.notes.ops.len())..];
-        new.iter().map(|op| op.0.clone()).filter(|step| matches!(step, Step::Copy(..) | Step::Zero(..))).collect()
+        new.iter()
+            .map(|op| op.0.clone())
+            .filter(|step| matches!(step, Step::Copy(..) | Step::Zero(..) | Step::Pitched(..)))
+            .collect()
     }
 }
