@@ -104,7 +104,7 @@ impl Queue {
         if self.recording.is_some() {
             return Err(refusal(label, ErrorKind::InvalidArgument, "recordings do not nest; use `group`"));
         }
-        Ok(Graph::new(self.clone(), Program::graph(self.collect(body)?)))
+        Ok(Graph::new(self.clone(), Program::graph(self.engine(), self.collect(body)?)))
     }
 
     /// Waits for the work submitted to this queue so far.

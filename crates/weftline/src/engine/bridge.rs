@@ -1,10 +1,10 @@
 //! Turns what the planner decides into the executor's operations.
 
-use super::task::site_of;
 use super::{Action, Engine, Stop, Task, storage};
 use crate::backend::{Pattern, Pitched, Route, Work};
-use crate::exec::{Label, Scope, Session, Site, Start, Storage, Submission, Tally, Ticket};
+use crate::exec::{Label, Scope, Session, Site, Start, Submission, Tally, Ticket};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
+use crate::memory::Storage;
 use crate::plan::{Bytes, Need, Planner, Schedule, Strided};
 
 pub(super) struct Bridge<'a> {
@@ -66,7 +66,7 @@ impl Bridge<'_> {
         start: Option<Start>,
         after: impl Iterator<Item = OpId>,
     ) -> OpId {
-        let (site, tally, label) = (site_of(task.device), task.tally, task.label);
+        let (site, tally, label) = (Site::numbered(task.device), task.tally, task.label);
         let submission = Submission { site, work, replay: None, start, tally, label, is_task: true };
         let inset = |place: &Place| match place.len {
             0 => *place,
@@ -111,7 +111,7 @@ pub(crate) fn fill_work(pattern: Pattern, bytes: &Strided) -> Work {
 
 /// A memory has the index of the device that owns it.
 fn owner(memory: MemoryId) -> Site {
-    site_of(memory.index())
+    Site::numbered(memory.index())
 }
 
 impl Schedule for Bridge<'_> {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::bridge::Bridge;
 use super::{BufferCore, Engine, Stop};
 use crate::error::Result;
-use crate::exec::{Backing, Label, Ticket};
+use crate::exec::{Label, Ticket};
 use crate::ids::{MemoryId, OpId, Status};
+use crate::memory::Backing;
 use crate::plan::{Mode, Pin, Planner, Purpose, Request, Span, Strided, is_sliver};
 use crate::trace::Reason;
 

@@ -39,6 +39,7 @@ use crate::backend::cache::DiskCache;
 use crate::error::{Error, Result};
 use crate::exec::{self, Executor, Label, Scope, Start, Ticket};
 use crate::ids::MemoryId;
+use crate::optimisations::Optimisations;
 use crate::plan::{Need, Planner, Probe, Strided};
 use crate::trace::Reason;
 
@@ -54,6 +55,7 @@ pub(crate) struct Engine {
     pub devices: Vec<DeviceInfo>,
     cache: DiskCache,
     pub check: bool,
+    pub optimisations: Optimisations,
 }
 
 struct Planning {

@@ -8,11 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::bridge::Bridge;
-use super::task::site_of;
 use super::{Action, BufferCore, Engine, ParamCell, Stop, Task};
 use crate::backend::{Command, Region, Route, Work};
 use crate::error::Result;
-use crate::exec::{Label, Patch, Replay, Replayable, Scope, Submission, Tally, Ticket};
+use crate::exec::{Label, Patch, Replay, Replayable, Scope, Site, Submission, Tally, Ticket};
 use crate::ids::{Edge, OpId};
 use crate::plan::{BufferId, Need, Part, Planner, Purpose, RecordedPlan, Refusal, Request, Schedule, Span};
 
@@ -38,11 +37,11 @@ pub(crate) struct Program {
 
 struct Step {
     tasks: Range<usize>,
-    fused: Option<Fused>,
+    segment: Option<Segment>,
 }
 
 /// Consecutive commands of one device, as a single task.
-struct Fused {
+struct Segment {
     spans: Vec<Span>,
     parts: Vec<Part>,
     replayable: Arc<Replayable>,
@@ -56,12 +55,12 @@ type ParamValues = Vec<SmallVec<[u8; 16]>>;
 impl Program {
     /// Runs once, with the values that its `Param`s had at each call.
     pub fn group(tasks: Vec<Task>) -> Self {
-        let steps = vec![Step { tasks: 0..tasks.len(), fused: None }];
+        let steps = vec![Step { tasks: 0..tasks.len(), segment: None }];
         let (recorded, bound, slots, params, param_slots, previous) = Default::default();
         Self { tasks, steps, recorded, bound, slots, params, param_slots, previous }
     }
 
-    pub fn graph(tasks: Vec<Task>) -> Self {
+    pub fn graph(engine: &Engine, tasks: Vec<Task>) -> Self {
         let mut program = Self { steps: Vec::new(), ..Self::group(tasks) };
         let mut indices = FxHashMap::default();
         for task in &program.tasks {
@@ -76,12 +75,14 @@ impl Program {
         }
 
         let mut start = 0;
-        let runs = program.tasks.chunk_by(|a, b| a.device == b.device && can_fuse(a) && can_fuse(b));
+        let runs = program.tasks.chunk_by(|a, b| a.device == b.device && fits_in_segment(a) && fits_in_segment(b));
         for run in runs.flat_map(cut_at_suspect_inputs) {
             let tasks = start..start + run.len();
             start = tasks.end;
             program.steps.push(Step {
-                fused: (run.len() > 1).then(|| Fused::new(run, &program.param_slots[tasks.clone()])).flatten(),
+                segment: (run.len() > 1 && engine.optimisations.graphs)
+                    .then(|| Segment::new(run, &program.param_slots[tasks.clone()]))
+                    .flatten(),
                 tasks,
             });
         }
@@ -129,8 +130,8 @@ impl Program {
     /// Lists of spans that between them name every buffer.
     fn spans(&self) -> impl Iterator<Item = &[Span]> {
         self.steps.iter().flat_map(|step| {
-            let apart = if step.fused.is_some() { &[] } else { &self.tasks[step.tasks.clone()] };
-            step.fused.iter().map(|fused| &fused.spans[..]).chain(apart.iter().map(|task| &task.spans[..]))
+            let apart = if step.segment.is_some() { &[] } else { &self.tasks[step.tasks.clone()] };
+            step.segment.iter().map(|segment| &segment.spans[..]).chain(apart.iter().map(|task| &task.spans[..]))
         })
     }
 
@@ -146,11 +147,11 @@ impl Program {
 }
 
 fn spans_mut<'a>(tasks: &'a mut [Task], steps: &'a mut [Step]) -> impl Iterator<Item = &'a mut Span> {
-    let fused = steps.iter_mut().filter_map(|step| step.fused.as_mut()).flat_map(|fused| &mut fused.spans);
-    tasks.iter_mut().flat_map(|task| &mut task.spans).chain(fused)
+    let segment = steps.iter_mut().filter_map(|step| step.segment.as_mut()).flat_map(|segment| &mut segment.spans);
+    tasks.iter_mut().flat_map(|task| &mut task.spans).chain(segment)
 }
 
-fn can_fuse(task: &Task) -> bool {
+fn fits_in_segment(task: &Task) -> bool {
     let is_plain = task.action == Action::Run && task.device != 0 && task.margin == 0;
     is_plain && matches!(task.work, Work::Launch(_) | Work::Fill(_) | Work::Copy(Route::Within))
 }
@@ -172,7 +173,7 @@ fn cut_at_suspect_inputs(mut run: &[Task]) -> impl Iterator<Item = &[Task]> {
     })
 }
 
-impl Fused {
+impl Segment {
     fn new(tasks: &[Task], param_slots: &[Vec<usize>]) -> Option<Self> {
         let RecordedPlan { spans, parts, edges, span_of } =
             RecordedPlan::new(tasks.iter().map(|task| &task.spans[..]))?;
@@ -217,8 +218,10 @@ impl Engine {
             for step in &program.steps {
                 bridge.label = label;
                 let device = program.tasks.get(step.tasks.start).map_or(0, |task| task.device);
-                if let Some(ticket) =
-                    step.fused.as_ref().and_then(|fused| bridge.add_fused(planner, fused, device, &values, &previous))
+                if let Some(ticket) = step
+                    .segment
+                    .as_ref()
+                    .and_then(|segment| bridge.add_segment(planner, segment, device, &values, &previous))
                 {
                     tickets.push(ticket);
                     continue;
@@ -256,7 +259,7 @@ impl Engine {
         let (mut needs, mut seen) = (Vec::<Need>::new(), FxHashSet::default());
         for step in &program.steps {
             let tasks = &program.tasks[step.tasks.clone()];
-            if let Some(Ok(more)) = step.fused.as_ref().map(|fused| planner.foresee(fused.request(), bridge)) {
+            if let Some(Ok(more)) = step.segment.as_ref().map(|segment| planner.foresee(segment.request(), bridge)) {
                 bridge.check_device(tasks[0].device)?;
                 needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
                 continue;
@@ -280,33 +283,33 @@ impl Engine {
 impl Bridge<'_> {
     /// Adds the commands as one operation, unless they do not fit together, or one of them could be held up or skipped
     /// for a reason that the others do not share.
-    fn add_fused(
+    fn add_segment(
         &mut self,
         planner: &mut Planner,
-        fused: &Fused,
+        segment: &Segment,
         device: usize,
         values: &ParamValues,
         after: &[OpId],
     ) -> Option<Ticket> {
-        planner.prepare_together(fused.request(), self).then_some(())?;
+        planner.prepare_together(segment.request(), self).then_some(())?;
         if !planner.edges().iter().all(|edge| self.session.is_certain(*edge)) {
             return None;
         }
-        let values = fused.params.iter().flat_map(|slot| &values[*slot]).copied().collect();
+        let values = segment.params.iter().flat_map(|slot| &values[*slot]).copied().collect();
         let submission = Submission {
             start: None,
-            site: site_of(device),
+            site: Site::numbered(device),
             work: Work::Nothing,
-            replay: Some(Replay { of: fused.replayable.clone(), values }),
-            tally: Tally::Launches(fused.launches),
+            replay: Some(Replay { of: segment.replayable.clone(), values }),
+            tally: Tally::Launches(segment.launches),
             label: self.label,
             is_task: true,
         };
-        let places = planner.places().iter().copied().zip(fused.spans.iter().map(|span| span.mode.writes()));
+        let places = planner.places().iter().copied().zip(segment.spans.iter().map(|span| span.mode.writes()));
         let edges = planner.edges().iter().copied().chain(after.iter().copied().map(Edge::order));
         let op = self.session.add(submission, self.scope, places, edges);
-        self.trace_task(op, fused.request());
-        planner.commit(fused.request(), op, self);
+        self.trace_task(op, segment.request());
+        planner.commit(segment.request(), op, self);
         Some(self.session.start_with_ticket(op))
     }
 }

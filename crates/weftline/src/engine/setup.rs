@@ -10,6 +10,7 @@ use crate::backend::{Description, Driver, HostMemory, host};
 use crate::error::Result;
 use crate::exec::{self, Executor, Observer, Pressure};
 use crate::ids::MemoryId;
+use crate::optimisations::Optimisations;
 use crate::plan::{MemoryLimits, Planner};
 use crate::trace::Tracer;
 
@@ -42,6 +43,8 @@ impl Engine {
     pub fn new(settings: Settings) -> Result<Self> {
         let (cores, host_bytes) =
             (std::thread::available_parallelism().map_or(1, usize::from), crate::sys::memory_bytes());
+        let mut optimisations = Optimisations::from_environment()?;
+        optimisations.batching &= settings.batching;
         let host_memory = host_allocator(&settings);
         let shared_family =
             host_memory.as_ref().map(|driver| driver.description()).filter(|d| d.host_memory == HostMemory::Shared);
@@ -67,7 +70,7 @@ impl Engine {
                 driver: Some(driver.clone()),
                 memory: if shared.is_some() { MemoryId::HOST } else { MemoryId(index) },
                 max_buffer: shared
-                    .map_or(usize::MAX, |shared| exec::largest_host_block(shared.max_allocation as usize)),
+                    .map_or(usize::MAX, |shared| crate::memory::largest_host_block(shared.max_allocation as usize)),
                 description,
             });
         }
@@ -79,13 +82,16 @@ impl Engine {
             host_memory,
             host_bytes,
             cores,
-            batching: settings.batching,
+            optimisations,
             pressure: settings.pressure,
             observer: Observer { tracer, profiles: settings.profile },
         })?;
-        let planning =
-            TurnLock::new(Planning { planner: Planner::new(limits), known_failures: 0, until_sweep: FAILURE_SWEEP });
+        let planning = TurnLock::new(
+            Planning { planner: Planner::new(limits), known_failures: 0, until_sweep: FAILURE_SWEEP },
+            optimisations.turns,
+        );
         Ok(Self {
+            optimisations,
             planning,
             exec,
             devices,

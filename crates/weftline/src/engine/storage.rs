@@ -3,8 +3,9 @@
 
 use super::{Engine, Size};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Label, Storage};
+use crate::exec::Label;
 use crate::ids::MemoryId;
+use crate::memory::Storage;
 use crate::plan::{Need, Probe};
 use crate::trace::Reason;
 
@@ -57,7 +58,7 @@ impl Engine {
             let allocate = || {
                 let (memory, bytes) = (need.memory, need.interval.len());
                 let _waiting = self.exec.trace_wait(label, Reason::Allocation { memory, bytes });
-                self.exec.allocate(memory, bytes)
+                self.exec.pool(memory).take(bytes)
             };
             match kept.map_or_else(allocate, Ok) {
                 Ok(storage) => stock.push(storage),
@@ -107,7 +108,7 @@ impl Engine {
         let Probe { memory, bytes, is_one_task } = probe;
         stock.clear();
         let waiting = self.exec.trace_wait(label, Reason::Allocation { memory, bytes });
-        let granted = self.exec.probe(memory, bytes)?;
+        let granted = self.exec.pool(memory).probe(bytes)?;
         drop(waiting);
         if is_one_task && granted < bytes {
             self.plan(label, |planner, bridge| planner.trust_limits(bridge));

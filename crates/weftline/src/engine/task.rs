@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::BufferCore;
 use crate::backend::Work;
-use crate::exec::{Label, Site, Tally};
+use crate::exec::{Label, Tally};
 use crate::ids::{MemoryId, OpId};
 use crate::plan::{Mode, Request, Span, Strided};
 
@@ -74,9 +74,4 @@ impl Task {
     pub(super) fn request(&self) -> Request<'_> {
         Request::task(&self.spans)
     }
-}
-
-#[inline]
-pub(super) fn site_of(device: usize) -> Site {
-    if device == 0 { Site::Host } else { Site::Device(device as u16) }
 }

@@ -19,7 +19,8 @@ const POLICY: Policy = Policy { busy_interval: BUSY_INTERVAL, growth: 8, longest
 const LONGEST_SPIN: Duration = Duration::from_micros(4);
 /// The longest pause between two attempts of a thread that is not in line.
 const LONGEST_RETRY: Duration = Duration::from_micros(16);
-/// The system makes this about 55 µs. Spinning would shorten the gap between turns, but slows the holder by more.
+/// The shortest sleep there is, which Linux's timer slack stretches to about 55 µs. Spinning would shorten the gap between turns, but
+/// slows the holder by more.
 const NAP: Duration = Duration::from_micros(1);
 /// So many looks in a row that find the lock free mean that its users leave room for another.
 const FREE_LOOKS: u32 = 8;
@@ -36,18 +37,23 @@ pub(super) struct TurnLock<T> {
     in_line: AtomicU32,
     /// Held by the first thread in line.
     line: FairMutex<()>,
+    /// If not, it is a plain mutex.
+    takes_turns: bool,
 }
 
 pub(super) struct Turn<'a, T>(MutexGuard<'a, T>);
 
 impl<T> TurnLock<T> {
-    pub fn new(value: T) -> Self {
+    pub fn new(value: T, takes_turns: bool) -> Self {
         let (acquisitions, turn, in_line, line) = Default::default();
-        Self { mutex: Mutex::new(value), acquisitions, turn, in_line, line }
+        Self { mutex: Mutex::new(value), acquisitions, turn, in_line, line, takes_turns }
     }
 
     #[inline]
     pub fn lock(&self) -> Turn<'_, T> {
+        if !self.takes_turns {
+            return Turn(self.mutex.lock());
+        }
         let guard = HISTORY.with(|history| {
             history.acquire(|| self.mutex.try_lock(), |pause| self.contend(std::ptr::from_ref(history).addr(), pause))
         });
@@ -122,7 +128,7 @@ mod tests {
     fn threads_that_never_tire_of_the_lock_let_those_in_line_have_it() {
         const THREADS: usize = 6;
         // Each thread joins the line while the lock is held, and then keeps it busy until all have had it.
-        let lock = TurnLock::new([false; THREADS]);
+        let lock = TurnLock::new([false; THREADS], true);
         std::thread::scope(|scope| {
             let held = lock.lock();
             for thread in 0..THREADS {

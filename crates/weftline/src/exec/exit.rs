@@ -4,13 +4,11 @@
 //! our commands. Exit handlers run newest first, so ours, registered after a driver is in use, runs before its own.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Shared;
-use super::issue::Role;
-
-/// A kernel that never ends must not keep the process alive.
-const PATIENCE: Duration = Duration::from_secs(10);
+use super::device::{self, Duty};
+use super::shared::Shared;
+use super::tuning::{EXIT_PATIENCE, EXIT_POLL_INTERVAL};
 
 static EXECUTORS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
@@ -31,19 +29,16 @@ fn drain() {
         EXECUTORS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
     let start = Instant::now();
     for shared in &executors {
-        while shared.is_in_a_driver() && start.elapsed() < PATIENCE {
-            (1..=shared.devices.len()).for_each(|device| _ = shared.drive(device, Role::Watcher));
-            std::thread::sleep(Duration::from_micros(200));
+        while is_in_a_driver(shared) && start.elapsed() < EXIT_PATIENCE {
+            shared.ports().ids().for_each(|device| _ = device::serve(shared, device, Duty::SendAndPoll));
+            std::thread::sleep(EXIT_POLL_INTERVAL);
         }
     }
 }
 
-impl Shared {
-    /// Work behind user code is left alone, since that code may never return.
-    fn is_in_a_driver(&self) -> bool {
-        let state = self.lock();
-        let is_active =
-            |device: &super::DeviceState| device.has_work() || device.seat.is_none() || !device.spent.is_empty();
-        state.user_code.is_empty() && state.ops.unfinished > 0 || state.devices[1..].iter().any(is_active)
-    }
+/// Whether a driver has work, or is sure to get some. Work behind user code is left alone, since that may never return.
+fn is_in_a_driver(shared: &Shared) -> bool {
+    let state = shared.lock();
+    !state.graph().has_stalling() && !state.graph().is_empty()
+        || state.devices().iter().any(|device| device.scheduler().has_work() || !device.is_settled())
 }

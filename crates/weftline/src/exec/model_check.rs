@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use shuttle::rand::{Rng, thread_rng};
@@ -15,6 +16,7 @@ use shuttle::thread;
 use super::*;
 use crate::backend::cache::DiskCache;
 use crate::backend::*;
+use crate::error::{Error, ErrorKind};
 use crate::ids::Edge;
 
 const SCHEDULES: usize = 600;
@@ -144,7 +146,7 @@ fn executor(devices: &[Arc<Toy>], cores: usize, tasks: usize) -> Arc<Executor> {
         host_memory: None,
         host_bytes: 0,
         cores,
-        batching: true,
+        optimisations: Optimisations::ALL,
         pressure,
         observer: Default::default(),
     };
@@ -188,7 +190,7 @@ fn chains_over_devices_and_the_host_keep_their_order_and_end() {
             let (scope, log, mut last) = (Scope::new(), Arc::new(std::sync::Mutex::new(Vec::new())), None);
             for step in 0..4 {
                 let site =
-                    [Site::Host, Site::Device(1), Site::Device(1), Site::Device(2)][thread_rng().gen_range(0..4)];
+                    [Site::Host, Site::numbered(1), Site::numbered(1), Site::numbered(2)][thread_rng().gen_range(0..4)];
                 let log = log.clone();
                 let note = function(move || log.lock().unwrap().push(step));
                 last = Some(submit(&exec, &scope, site, &note, &last.iter().collect::<Vec<_>>()));
@@ -213,7 +215,7 @@ fn work_starts_with_no_further_call() {
         let (nothing, (done, heard)) = (function(|| ()), mpsc::channel());
         let mut last = submit(&exec, &scope, Site::Host, &nothing, &[]);
         for _ in 0..8 {
-            last = submit(&exec, &scope, Site::Device(1), &nothing, &[&last]);
+            last = submit(&exec, &scope, Site::numbered(1), &nothing, &[&last]);
         }
         submit(&exec, &scope, Site::Host, &function(move || done.send(()).unwrap()), &[&last]);
         heard.recv().unwrap();
@@ -306,7 +308,7 @@ fn a_command_that_was_sent_ends_before_the_loss_of_its_device_is_reported() {
             let ran = ran.clone();
             move || _ = ran.fetch_add(1, Relaxed)
         });
-        submit(&exec, &scope, Site::Device(1), &count, &[]);
+        submit(&exec, &scope, Site::numbered(1), &count, &[]);
         assert_eq!((exec.wait_for_all(None).unwrap_err().kind(), ran.load(Relaxed)), (ErrorKind::DeviceLost, 1));
     });
 }
@@ -316,13 +318,13 @@ fn a_lost_device_ends_every_wait() {
     check(|| {
         let (exec, scope) = (executor(&[Toy::new(Some(1))], 2, 100), Scope::new());
         let nothing = function(|| ());
-        let first = submit(&exec, &scope, Site::Device(1), &nothing, &[]);
-        let second = submit(&exec, &scope, Site::Device(1), &nothing, &[&first]);
+        let first = submit(&exec, &scope, Site::numbered(1), &nothing, &[]);
+        let second = submit(&exec, &scope, Site::numbered(1), &nothing, &[&first]);
         let waiter = thread::spawn({
             let (exec, second) = (exec.clone(), second.clone());
             move || exec.wait(&second)
         });
-        let third = submit(&exec, &scope, Site::Device(1), &nothing, &[&second]);
+        let third = submit(&exec, &scope, Site::numbered(1), &nothing, &[&second]);
         let skipped = submit(&exec, &scope, Site::Host, &function(|| unreachable!("its input is lost")), &[&third]);
         assert_eq!(exec.wait_for_all(None).unwrap_err().kind(), ErrorKind::DeviceLost);
         assert_eq!(skipped.result().unwrap_err().kind(), ErrorKind::DeviceLost);

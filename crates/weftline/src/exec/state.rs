@@ -1,405 +1,434 @@
-//! The graph of unfinished operations: adding to it, and what follows when one is sent, fails or finishes.
+//! All that the executor's lock guards, and the steps that involve more than one of its parts.
 //!
-//! Everything here runs under the executor's lock, so whatever must not (waking, dropping, driver calls) is noted in
-//! [`Effects`] for the thread to do once it has let go.
+//! Each part keeps its own rules. What this adds is that no ready operation stays in the graph: every step ends by handing
+//! those to a device's scheduler or to the host's pool. Whatever must not happen under the lock is noted in [`Deferred`].
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
-use super::external::{Ready, Start};
-use super::lanes::DeviceState;
-use super::memory::Backing;
-use super::observed::Observer;
-use super::op::{Chore, Label, Link, Ops, Site, Stage, Tally, Until};
-use super::outcome::{Failure, Ticket};
-use super::scope::{self, Epochs};
-use super::sync::thread::Thread;
-use super::workers::Workers;
+use super::device::{DeviceState, Duty, Finished, Outgoing, Port};
+use super::durations::LaunchKey;
+use super::graph::{BackPressure, Behaviour, Failures, Position, Pressure, Scope};
+use super::host::{Externals, HostPool};
+use super::observer::Observer;
+use super::op::{Graph, Label, MemoryAction, Tally};
+use super::session::Submission;
+use super::shared::Deferred;
+use super::site::{DeviceId, PerDevice, Site};
+use super::stats::Stats;
+use super::ticket::{Ticket, Wakers};
+use crate::backend::{Region, Route};
 use crate::error::Error;
-use crate::ids::{Edge, MemoryId, OpId, Status};
-use crate::sweep::Sweep;
-
-/// So many failures that no wait has returned are kept, to be logged, before any is dropped.
-const MIN_UNREPORTED: usize = 256;
-
-/// Totals since the runtime started; exact once `Runtime::wait` has returned.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Kernel launches, however they were sent.
-    pub launches: u64,
-    /// Bytes copied from host memory to a device's.
-    pub bytes_to_device: u64,
-    /// Bytes copied from a device's memory to the host's.
-    pub bytes_to_host: u64,
-    /// Bytes copied directly from one device's memory to another's.
-    pub bytes_between_devices: u64,
-    /// Blocks of device memory given to buffers, from a pool or from the driver.
-    pub device_allocations: u64,
-}
-
-/// Where back-pressure starts.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Pressure {
-    pub tasks: usize,
-    pub superseded_bytes: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Effects {
-    pub threads: SmallVec<[Thread; 2]>,
-    pub wakers: Vec<Waker>,
-    pub garbage: Vec<Box<dyn Send>>,
-    pub new_workers: Vec<usize>,
-    pub externals: Vec<(Start, Ready)>,
-}
-
-impl Effects {
-    pub fn is_empty(&self) -> bool {
-        self.threads.is_empty()
-            && self.wakers.is_empty()
-            && self.garbage.is_empty()
-            && self.new_workers.is_empty()
-            && self.externals.is_empty()
-    }
-}
-
-/// A failure that no `wait` of its queue or of the runtime has returned yet.
-pub(super) struct Unreported {
-    pub queue: u64,
-    pub failure: Arc<Failure>,
-}
+use crate::ids::{BlockId, Edge, MemoryId, OpId, Place};
+use crate::memory::{Blocks, Pool, Storage};
 
 pub(super) struct State {
-    pub ops: Ops,
-    pub sequence: u64,
-    /// Indexed by device; the host's is never used.
-    pub devices: Vec<DeviceState>,
-    pub workers: Workers,
-    pub effects: Effects,
-    /// Indexed by block.
-    pub blocks: Vec<Option<Arc<Backing>>>,
-    /// Memories whose pools have had storage back since they were last looked at.
-    pub refilled: Vec<MemoryId>,
-    pub runtime_epochs: Epochs,
-    /// Failed operations that the planner may still ask about.
-    pub failed: FxHashMap<OpId, Arc<Failure>>,
-    pub unreported: Vec<Unreported>,
-    /// Calls of `wait_for_all` in progress.
-    pub waits_for_all: usize,
-    pub any_device_lost: bool,
-    /// Host operations that run user code, oldest first. The first is unfinished.
-    pub user_code: VecDeque<OpId>,
-    /// Held operations and wakers. While there are any, devices are watched closely.
-    pub urgency: usize,
-    pub load: Pressure,
-    pub limits: Pressure,
-    pub throttled: Vec<Waker>,
-    pub stats: Stats,
-    pub shutting_down: bool,
-    pub observer: Observer,
-    /// The trace's rows that unfinished external operations are on.
-    pub external_rows: slab::Slab<()>,
-    finishing: Vec<OpId>,
+    graph: Graph,
+    devices: PerDevice<DeviceState>,
+    host: HostPool,
+    externals: Externals,
+    blocks: Blocks,
+    pressure: BackPressure,
+    wakers: Wakers,
+    stats: Stats,
+    observer: Observer,
+    deferred: Deferred,
+    any_device_lost: bool,
+    is_shutting_down: bool,
+    /// Scratch space for `retire`.
+    finished: Vec<Finished>,
 }
 
 impl State {
-    pub fn new(devices: Vec<DeviceState>, workers: Workers, limits: Pressure, observer: Observer) -> Self {
+    pub fn new(
+        graph: Graph,
+        devices: PerDevice<DeviceState>,
+        host: HostPool,
+        limits: Pressure,
+        observer: Observer,
+    ) -> Self {
         Self {
-            ops: Ops::new(limits.tasks),
-            sequence: 0,
+            graph,
             devices,
-            workers,
-            effects: Effects::default(),
-            blocks: Vec::new(),
-            refilled: Vec::new(),
-            runtime_epochs: Epochs::default(),
-            failed: FxHashMap::default(),
-            unreported: Vec::new(),
-            waits_for_all: 0,
-            any_device_lost: false,
-            user_code: VecDeque::new(),
-            urgency: 0,
-            load: Pressure { tasks: 0, superseded_bytes: 0 },
-            limits,
-            throttled: Vec::new(),
+            host,
+            externals: Externals::default(),
+            blocks: Blocks::default(),
+            pressure: BackPressure::new(limits),
+            wakers: Wakers::default(),
             stats: Stats::default(),
-            shutting_down: false,
             observer,
-            external_rows: slab::Slab::new(),
-            finishing: Vec::new(),
+            deferred: Deferred::default(),
+            any_device_lost: false,
+            is_shutting_down: false,
+            finished: Vec::new(),
         }
     }
 
+    // The parts
+
     #[inline]
-    pub fn status(&self, op: OpId) -> Status {
-        if self.ops.is_pending(op) {
-            Status::Pending
-        } else if !self.failed.is_empty() && self.failed.contains_key(&op) {
-            Status::Failed
-        } else {
-            Status::Done
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    pub fn failures_mut(&mut self) -> &mut Failures {
+        self.graph.failures_mut()
+    }
+
+    #[inline]
+    pub fn devices(&self) -> &PerDevice<DeviceState> {
+        &self.devices
+    }
+
+    #[inline]
+    pub fn device_mut(&mut self, device: DeviceId) -> &mut DeviceState {
+        &mut self.devices[device]
+    }
+
+    #[inline]
+    pub fn host_mut(&mut self) -> &mut HostPool {
+        &mut self.host
+    }
+
+    /// The host's pool, with what its methods work on.
+    #[inline]
+    pub fn host_parts(&mut self) -> (&mut HostPool, &mut Graph, &mut Deferred) {
+        (&mut self.host, &mut self.graph, &mut self.deferred)
+    }
+
+    pub fn externals_mut(&mut self) -> &mut Externals {
+        &mut self.externals
+    }
+
+    pub fn blocks(&self) -> &Blocks {
+        &self.blocks
+    }
+
+    #[inline]
+    pub fn pressure(&self) -> &BackPressure {
+        &self.pressure
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    #[inline]
+    pub fn any_device_lost(&self) -> bool {
+        self.any_device_lost
+    }
+
+    // Adding operations
+
+    /// Adds an operation on `places`, each with whether it is written. It holds itself back until `start`.
+    #[inline]
+    pub fn add(
+        &mut self,
+        submission: Submission,
+        scope: Option<&Scope>,
+        places: impl Iterator<Item = (Place, bool)>,
+        after: impl Iterator<Item = Edge>,
+    ) -> OpId {
+        let id = self.graph.add(submission.site, submission.behaviour());
+        let Submission { site, work, replay, start, tally, label, is_task } = submission;
+        let device = site.device().map(|device| &self.devices[device]);
+        let pins_host =
+            matches!(work.route(), Some(Route::Up | Route::Down)) && device.is_some_and(DeviceState::pins_host);
+        let op = &mut self.graph[id];
+        (op.label, op.tally, op.is_task, op.job.command.work, op.start) = (Some(label), tally, is_task, work, start);
+        if replay.is_some() {
+            op.job.extra.get_or_insert_default().replay = replay;
         }
-    }
+        for (place, written) in places {
+            let mut region =
+                Region { offset: place.offset, len: place.len, written, has_gaps: place.has_gaps, ..Region::default() };
+            if let Some(backing) = (place.len > 0).then(|| self.blocks.get(place.block)).flatten() {
+                match backing.get().filter(|storage| !(pins_host && storage.may_want_pinning())) {
+                    Some(storage) => {
+                        (region.allocation, region.offset) = (storage.allocation, storage.offset + place.offset)
+                    }
+                    None => {
+                        let index = op.job.command.regions.len();
+                        op.job.extra.get_or_insert_default().unresolved.push((index, backing.clone()));
+                    }
+                }
+            }
+            op.job.command.regions.push(region);
+        }
+        // Only kernels are timed. Each host task is new code, so there is nothing to learn of it.
+        if matches!(tally, Tally::Launches(_)) && device.is_none_or(DeviceState::times_launches) {
+            op.launch_key = LaunchKey::of(&op.job.command);
+        }
 
-    #[inline]
-    pub fn ticket(&self, op: OpId) -> Ticket {
-        Ticket { op, outcome: self.ops[op].outcome.clone() }
-    }
-
-    /// A new operation, which holds itself back until `unblock` is called on it once.
-    #[inline]
-    pub fn create(&mut self, site: Site, label: Option<Label>) -> OpId {
-        self.sequence += 1;
-        let id = self.ops.insert(self.sequence, site);
-        let op = &mut self.ops[id];
-        (op.blockers, op.label) = (1, label);
+        after.for_each(|edge| self.follow(id, edge));
+        if let Some(scope) = scope.filter(|_| is_task) {
+            self.follow(id, Edge::order(scope.barrier()));
+        }
+        self.pressure.add(Pressure { tasks: usize::from(is_task), superseded_bytes: 0 });
+        self.graph.enrol(id, scope);
+        if self.observer.is_on() {
+            self.observer.added(&self.graph, id);
+        }
         id
     }
 
-    /// Makes the new operation `id` follow another.
     #[inline]
-    pub fn follow(&mut self, id: OpId, Edge { op: earlier, carries_data }: Edge) {
-        let Some(before) = self.ops.get(earlier) else {
-            if let Some(failure) = self.failed.get(&earlier).filter(|_| carries_data) {
-                self.poison(id, failure.clone());
-            }
-            return;
-        };
-        let (site, user_code, suspect_until) = (before.site, before.user_code, before.suspect_until);
-        let until = match (site, before.stage) {
-            (Site::Device(_), Stage::Unsent) if site == self.ops[id].site => Until::Sent,
-            (Site::Device(_), Stage::Sent { .. }) if site == self.ops[id].site => Until::Lifted,
-            _ => Until::Done,
-        };
-        if let Some(failure) = before.failure.as_ref().filter(|_| carries_data) {
-            self.poison(id, failure.clone());
-        }
-        let op = &mut self.ops[id];
-        op.after.push(earlier);
-        op.user_code = op.user_code.max(user_code);
-        if until != Until::Lifted || carries_data {
-            self.link(earlier, Link { op: id, carries_data, until });
-        }
-        if carries_data && until != Until::Done && self.ops.is_pending(suspect_until) {
-            self.inherit_suspicion(id, suspect_until);
+    fn follow(&mut self, id: OpId, edge: Edge) {
+        if let Some(awaited) = self.graph.follow(id, edge) {
+            self.devices[awaited].request_poll();
         }
     }
 
-    /// The operation reads values that are not known to be good until `verdict` has finished.
-    fn inherit_suspicion(&mut self, id: OpId, verdict: OpId) {
-        let op = &mut self.ops[id];
-        if !op.tolerates_poison {
-            return self.link(verdict, Link { op: id, carries_data: false, until: Until::Done });
+    /// Lets a new operation become ready.
+    #[inline]
+    pub fn start(&mut self, id: OpId) {
+        self.graph.release(id);
+        self.dispatch();
+    }
+
+    /// Gives a block the storage at hand, or else adds an operation that gets some once `after` have made room.
+    pub fn allocate(
+        &mut self,
+        (block, memory, bytes): (BlockId, MemoryId, usize),
+        storage: Option<Storage>,
+        (label, scope): (Label, Option<&Scope>),
+        after: &[Edge],
+    ) -> OpId {
+        self.stats.device_allocations += u64::from(memory != MemoryId::HOST);
+        let backing = self.blocks.insert(block, storage);
+        if backing.get().is_some() {
+            return OpId::NONE;
         }
-        // Its own end stands for any number of verdicts, since it finishes after all that it follows.
-        op.suspect_until = if [OpId::NONE, verdict].contains(&op.suspect_until) { verdict } else { id };
+        let action = MemoryAction::Allocate { backing: backing.clone(), memory, bytes };
+        self.add_memory_action(Site::Host, action, label, scope, after)
     }
 
-    #[inline]
-    pub fn link(&mut self, earlier: OpId, link: Link) {
-        let before = &mut self.ops[earlier];
-        before.links.push(link);
-        let site = before.site;
-        let op = &mut self.ops[link.op];
-        op.blockers += u32::from(link.until != Until::Lifted);
-        // A host thread reports its own end at once; any other has to be watched for.
-        if link.until == Until::Done && op.site != Site::Nowhere && site != Site::Host {
-            self.urgency += usize::from(!std::mem::replace(&mut op.held, true));
-            if let Site::Device(device) = site {
-                self.devices[usize::from(device)].poll_due = true;
-            }
+    /// Takes a block's storage back after `after`. Unless it was evicted, it counts towards back-pressure until then.
+    pub fn release(&mut self, block: BlockId, evicted: bool, label: Label, after: &[Edge]) -> OpId {
+        let Some(backing) = self.blocks.remove(block) else { return OpId::NONE };
+        if !after.iter().any(|edge| self.graph.is_pending(edge.op)) {
+            self.blocks.give_back(backing);
+            return OpId::NONE;
         }
+        let superseded = backing.get().filter(|_| !evicted).map_or(0, |storage| storage.len() as u64);
+        self.pressure.add(Pressure { tasks: 0, superseded_bytes: superseded });
+        self.add_memory_action(Site::Nowhere, MemoryAction::Release { backing, superseded }, label, None, after)
     }
 
-    /// Lifts one blocker, and starts the operation if that was the last.
-    #[inline]
-    pub fn unblock(&mut self, id: OpId) {
-        self.lift(id);
-        self.finish_pending();
+    fn add_memory_action(
+        &mut self,
+        site: Site,
+        action: MemoryAction,
+        label: Label,
+        scope: Option<&Scope>,
+        after: &[Edge],
+    ) -> OpId {
+        let submission = Submission { site, ..Submission::join(label, false) };
+        let id = self.add(submission, scope, std::iter::empty(), after.iter().copied());
+        self.graph[id].job = action.into();
+        self.start(id);
+        id
     }
 
-    #[inline]
-    fn lift(&mut self, id: OpId) {
-        let op = &mut self.ops[id];
-        op.blockers -= 1;
-        if op.blockers == 0 {
-            self.urgency -= usize::from(std::mem::take(&mut op.held));
-            match op.site {
-                Site::Nowhere => self.finishing.push(id),
+    /// A place in the order of submission for something that is traced and is no operation.
+    pub fn take_sequence(&mut self) -> u64 {
+        self.graph.take_sequence()
+    }
 
-                Site::Host if op.taken_by.is_some() => {}
-                Site::Host => match op.start.take() {
-                    Some(start) => self.hand_over(id, start),
-                    None => self.workers.ready.push_back(id),
+    // Running and finishing them
+
+    /// Hands each ready operation to what will run it. It loops, since finishing a join makes more ready.
+    #[inline]
+    fn dispatch(&mut self) {
+        while let Some(id) = self.graph.pop_ready() {
+            match self.graph.site(id) {
+                Site::Device(device) => self.devices[device].push_ready(id),
+                Site::Host => match self.graph[id].start.take() {
+                    Some(start) => {
+                        let ready = self.externals.hand_over(&mut self.graph, id, self.observer.is_on());
+                        self.deferred.externals.push((start, ready));
+                    }
+                    None => self.host.push_ready(&self.graph, id),
                 },
-                Site::Device(device) => self.devices[usize::from(device)].ready.push_back(id),
+                Site::Nowhere => self.finish_one(id),
             }
         }
     }
 
-    /// From here on the driver orders what follows it on the same device.
+    /// Takes the device's next batch out of its ready operations, if there is one. The caller has its sender.
     #[inline]
-    pub fn mark_sent(&mut self, id: OpId, lane: u8, send: u64) {
-        self.ops[id].stage = Stage::Sent { lane, send };
-        for index in 0..self.ops[id].links.len() {
-            let link = &mut self.ops[id].links[index];
-            if link.until == Until::Sent {
-                link.until = Until::Lifted;
-                let next = link.op;
-                self.lift(next);
-            }
-        }
+    pub fn next_batch(&mut self, device: DeviceId, out: &mut Outgoing) -> bool {
+        self.devices[device].next_batch(&mut self.graph, out)
     }
 
-    /// The operation itself has failed. It still has to be finished, after those that it follows.
+    /// Finishes the operations of a lane's batches up to this one, and all that those waited for on other lanes.
+    ///
+    /// # Safety
+    /// The batch's marker has been reached.
+    pub unsafe fn retire(&mut self, device: DeviceId, reached: Position) {
+        let mut finished = std::mem::take(&mut self.finished);
+        // SAFETY: the caller's promise.
+        unsafe { self.devices[device].retire(&self.graph, reached, &mut finished) };
+        for Finished { op, fault } in finished.drain(..) {
+            // Only now that its predecessors have finished, since a fault on poisoned input is no failure of its own.
+            if let Some(error) = fault {
+                self.graph.fail(op, self.blame(op, error), true);
+            }
+            self.finish(op);
+        }
+        self.finished = finished;
+    }
+
+    /// The operation has failed before anything could read its output. It still has to be finished.
     #[cold]
     pub fn fail(&mut self, id: OpId, error: Error) {
-        self.record_failure(id, error, false);
+        self.graph.fail(id, self.blame(id, error), false);
     }
 
-    /// The same for a kernel's fault. What follows the operation on its device may have run already.
-    #[cold]
-    pub fn fault(&mut self, id: OpId, error: Error) {
-        self.record_failure(id, error, true);
-    }
-
-    fn record_failure(&mut self, id: OpId, error: Error, is_late: bool) {
-        let op = &self.ops[id];
-        if op.failure.is_some() {
-            return;
-        }
-        let error = match op.label {
+    fn blame(&self, id: OpId, error: Error) -> Error {
+        match self.graph[id].label {
             Some(label) => error.about(format_args!("`{}` failed", label.name)).at(label.caller),
             None => error,
-        };
-        let failure = Arc::new(Failure { sequence: op.sequence, error, is_late, told: false.into() });
-        let new = Unreported { queue: op.queue, failure: failure.clone() };
-        // A wait that starts later covers all of these, and returns only the earliest of each queue. Those of dropped
-        // queues can be returned only by a wait for the runtime.
-        if self.unreported.len() >= MIN_UNREPORTED && self.waits_for_all == 0 {
-            self.unreported.sweep_if_full(|entries| {
-                entries.iter_mut().filter(|entry| !scope::is_live(entry.queue)).for_each(|entry| entry.queue = 0);
-                entries.sort_unstable_by_key(|entry| (entry.queue, entry.failure.sequence));
-                entries.dedup_by_key(|entry| entry.queue);
-            });
         }
-        self.unreported.push(new);
-        self.poison(id, failure);
     }
 
-    /// Marks everything that needs the operation's output at once, so that `failure` is always up to date.
+    /// Notes the loss. The holder of the device's sender then fails its work, since it may be in the middle of sending some.
     #[cold]
-    fn poison(&mut self, id: OpId, failure: Arc<Failure>) {
-        let mut reached = vec![id];
-        while let Some(id) = reached.pop() {
-            let earlier = |known: &Arc<Failure>| known.sequence <= failure.sequence;
-            if self.ops.get(id).is_some_and(|op| !op.failure.as_ref().is_some_and(earlier)) {
-                let op = &mut self.ops[id];
-                op.failure = Some(failure.clone());
-                reached.extend(op.links.iter().filter(|link| link.carries_data).map(|link| link.op));
+    pub fn lose(&mut self, device: DeviceId, cause: Error) {
+        self.any_device_lost = true;
+        self.devices[device].lose(cause);
+    }
+
+    /// Fails and finishes the device's operations, and those that this makes ready.
+    #[cold]
+    pub fn fail_all(&mut self, device: DeviceId, error: &Error) {
+        while self.devices[device].scheduler().has_work() {
+            let mut ops = self.devices[device].abandon();
+            ops.sort_unstable_by_key(|op| self.graph.sequence(*op));
+            for op in ops {
+                self.fail(op, error.clone());
+                let command = std::mem::take(&mut self.graph[op].job.command);
+                self.deferred.garbage.push(command);
+                self.finish(op);
             }
         }
     }
 
     #[inline]
     pub fn finish(&mut self, id: OpId) {
-        self.finishing.push(id);
-        self.finish_pending();
-    }
-
-    /// A list, not recursion, since one end can finish any number of joins in a row.
-    #[inline]
-    fn finish_pending(&mut self) {
-        while let Some(id) = self.finishing.pop() {
-            self.finish_one(id);
-        }
+        self.finish_one(id);
+        self.dispatch();
     }
 
     fn finish_one(&mut self, id: OpId) {
         if self.observer.is_on() {
-            self.observe_done(id);
+            self.observer.finished(&self.graph, id);
         }
-        let op = &mut self.ops[id];
-        let (failure, epochs) = (op.failure.take(), op.epochs);
-        let ran = failure
-            .as_ref()
-            .is_none_or(|failure| (op.site == Site::Host || failure.is_late) && failure.sequence == op.sequence);
-        match op.tally {
-            Tally::Launches(count) if ran => self.stats.launches += count,
-            Tally::ToDevice(bytes) if ran => self.stats.bytes_to_device += bytes,
-            Tally::ToHost(bytes) if ran => self.stats.bytes_to_host += bytes,
-            Tally::BetweenDevices(bytes) if ran => self.stats.bytes_between_devices += bytes,
-            _ => {}
+        let failure = self.graph.failure(id).cloned();
+        // A command that a driver refused has not run, and nor, for the statistics, has a poisoned one.
+        let has_run = failure.as_ref().is_none_or(|failure| {
+            failure.sequence == self.graph.sequence(id) && (failure.is_late || self.graph.site(id) == Site::Host)
+        });
+        let op = &mut self.graph[id];
+        if has_run {
+            self.stats.count(op.tally);
         }
-        if let Some(failure) = &failure {
-            self.failed.insert(id, failure.clone());
-        }
-        op.outcome.fill(failure);
-        if !op.wakers.is_empty() {
-            self.urgency -= op.wakers.len();
-            self.effects.wakers.append(&mut op.wakers);
-        }
-        self.load.tasks -= usize::from(op.is_task);
+        op.result.fill(failure);
+        self.wakers.take(id, &mut self.deferred.wakers);
+        let mut load = Pressure { tasks: usize::from(op.is_task), superseded_bytes: 0 };
         if let Some(mut extra) = op.job.extra.take() {
             // One that was never started still shares its blocks' storage, which a release behind it is to give back.
-            extra.late.clear();
-            match extra.chore {
-                Some(Chore::Release { backing, superseded }) => {
-                    self.load.superseded_bytes -= superseded;
-                    self.give_back(backing);
+            extra.unresolved.clear();
+            match extra.memory_action {
+                Some(MemoryAction::Release { backing, superseded }) => {
+                    load.superseded_bytes = superseded;
+                    self.blocks.give_back(backing);
                 }
-                _ => self.effects.garbage.push(extra),
+                _ => self.deferred.garbage.push(extra),
             }
         }
+        self.pressure.remove(load, &mut self.deferred.wakers);
+        self.graph.finish(id);
+    }
 
-        for index in 0..self.ops[id].links.len() {
-            let link = self.ops[id].links[index];
-            if link.until != Until::Lifted {
-                self.lift(link.op);
+    // Waiting
+
+    /// `None` if the operation has finished.
+    #[inline]
+    pub fn ticket(&self, op: OpId) -> Option<Ticket> {
+        self.graph.is_pending(op).then(|| Ticket { op, cell: self.graph[op].result.clone() })
+    }
+
+    /// See [`Graph::close_epoch`].
+    pub fn close_epoch(&mut self, scope: Option<&Scope>) -> OpId {
+        self.graph.close_epoch(scope)
+    }
+
+    /// Keeps the waker until the unfinished operation ends. Gives it back if it is not needed.
+    pub fn add_waker(&mut self, op: OpId, waker: Waker) -> Option<Waker> {
+        self.wakers.add(op, waker)
+    }
+
+    /// See [`BackPressure::throttle`].
+    pub fn throttle(&mut self, waker: Waker) {
+        self.pressure.throttle(waker);
+    }
+
+    /// Whether any operation, thread or future waits for an end. While one does, devices are polled closely.
+    #[inline]
+    pub fn is_end_awaited(&self) -> bool {
+        self.graph.has_held() || !self.wakers.is_empty() || self.pressure.has_throttled()
+    }
+
+    // Threads
+
+    /// Finds a thread for all the work that is ready, and adds the devices that the calling thread is to serve itself to
+    /// `to_serve`. Also says whether any host work is ready.
+    #[inline]
+    pub fn assign_threads(
+        &mut self,
+        (ports, pools): (&PerDevice<Port>, &[Arc<Pool>]),
+        duty: Duty,
+        to_serve: &mut impl Extend<DeviceId>,
+    ) -> bool {
+        while let Some(memory) = self.blocks.pop_refilled() {
+            if pools[memory.index()].starts_trimming() && !self.is_shutting_down {
+                let trim = self.graph.add(Site::Host, Behaviour::PLAIN);
+                self.graph[trim].job = MemoryAction::Trim(memory).into();
+                self.start(trim);
             }
         }
-        self.ops[id].links.clear();
-        epochs.into_iter().filter(|epoch| *epoch != OpId::NONE).for_each(|epoch| self.lift(epoch));
-        self.ops.remove(id);
-
-        while self.user_code.front().is_some_and(|op| !self.ops.is_pending(*op)) {
-            self.user_code.pop_front();
+        let is_end_awaited = self.is_end_awaited();
+        for device in ports.ids() {
+            if self.devices[device].assign_thread(&ports[device], duty, is_end_awaited, &mut self.deferred) {
+                to_serve.extend([device]);
+            }
         }
-        if !self.throttled.is_empty() && self.is_relieved() {
-            self.urgency -= self.throttled.len();
-            self.effects.wakers.append(&mut self.throttled);
+        let has_host_work = self.host.assign_thread(&self.graph, &mut self.deferred);
+        if self.is_over() {
+            self.deferred.threads.extend(self.devices.iter_mut().filter_map(DeviceState::wake_poller));
+            self.host.wake_all(&mut self.deferred);
         }
+        has_host_work
     }
 
-    /// Returns a block's storage to its pool now, under the lock, so that an allocation that waited for it finds it.
-    pub fn give_back(&mut self, backing: Arc<Backing>) {
-        self.refilled.extend(backing.get().map(|storage| storage.memory()));
+    #[inline]
+    pub fn deferred_mut(&mut self) -> &mut Deferred {
+        &mut self.deferred
     }
 
-    pub fn note_user_code(&mut self, op: OpId) {
-        // One task that lasts would otherwise keep all those behind it in the list.
-        self.user_code.sweep_if_full(|ops| ops.retain(|op| self.ops.is_pending(*op)));
-        self.user_code.push_back(op);
+    /// The executor has been dropped, so its threads are to end once the work is done.
+    pub fn shut_down(&mut self) {
+        self.is_shutting_down = true;
     }
 
-    /// Whether the operation runs, or follows, user code that may be unfinished. Such code can block or fail.
-    pub fn may_stall(&self, op: OpId) -> bool {
-        let oldest = self.user_code.front().map_or(u64::MAX, |oldest| self.ops[*oldest].sequence);
-        self.ops.get(op).is_some_and(|op| op.user_code >= oldest)
+    pub fn is_shutting_down(&self) -> bool {
+        self.is_shutting_down
     }
 
-    pub fn is_overloaded(&self) -> bool {
-        self.load.tasks > self.limits.tasks || self.load.superseded_bytes > self.limits.superseded_bytes
-    }
-
-    /// Somewhat below the limits, so that a throttled producer is not woken for every task.
-    pub fn is_relieved(&self) -> bool {
-        let Pressure { tasks, superseded_bytes } = self.limits;
-        self.load.tasks <= tasks - tasks / 64 && self.load.superseded_bytes <= superseded_bytes
+    /// Whether the executor's threads are to end now.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.is_shutting_down && self.graph.is_empty()
     }
 }

@@ -1,6 +1,7 @@
 //! Every lock, atomic, thread and clock that the executor's synchronisation rests on, so that a model checker can stand
 //! in for them.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
@@ -14,23 +15,44 @@ use shuttle as model;
 pub(super) use self::model::sync::atomic::AtomicBool;
 pub(super) use self::model::sync::{Mutex, MutexGuard};
 pub(super) use self::model::{thread, thread_local};
+use super::tuning::{LOCK_BUSY_INTERVAL, LONGEST_LOCK_PAUSE};
 use crate::contention::{History, Policy, retry};
 
 /// Whether spinning can help. Under the model checker it would only multiply the schedules.
 const SPINS: bool = cfg!(not(weftline_shuttle));
 
-/// Microseconds for which a thread stays awake in case more work comes. Under the model checker it sleeps at once, so
-/// that lingering cannot hide a lost wake-up.
-pub(super) const fn linger(micros: u64) -> Duration {
-    Duration::from_micros(if SPINS { micros } else { 0 })
-}
-
-/// The longest that a thread stays away from a contended lock. The lock's other user has work that depends on this
-/// thread's, so turns are short.
-const LONGEST_PAUSE: Duration = Duration::from_micros(8);
-const POLICY: Policy = Policy { busy_interval: Duration::from_micros(3), growth: 2, longest_pause: LONGEST_PAUSE };
+const POLICY: Policy = Policy { busy_interval: LOCK_BUSY_INTERVAL, growth: 2, longest_pause: LONGEST_LOCK_PAUSE };
 
 std::thread_local!(static HISTORY: History = const { History::new(&POLICY) });
+
+/// What the threads that run work spin on. Both are only hints, which are confirmed under the executor's lock.
+#[derive(Default)]
+pub(super) struct Signals {
+    /// There is work to take.
+    pub work: Flag,
+    /// A thread has started to wait, so a pause for a batch to grow should end.
+    pub waiter: Flag,
+}
+
+/// On a cache line of its own, so that spinning on it does not slow the lock's users.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Flag(AtomicBool);
+
+impl Flag {
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    /// Writes only on a change, since a write takes the line from every thread that spins on it.
+    #[inline]
+    pub fn set(&self, raised: bool) {
+        if self.is_raised() != raised {
+            self.0.store(raised, Relaxed);
+        }
+    }
+}
 
 /// Takes a lock that is held for a few microseconds at most, which is less than going to sleep costs.
 #[inline]
@@ -39,7 +61,7 @@ pub(super) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         return lock(mutex);
     }
     let attempt = || mutex.try_lock().ok();
-    let contend = |pause| retry(pause, LONGEST_PAUSE, attempt).unwrap_or_else(|| lock(mutex));
+    let contend = |pause| retry(pause, LONGEST_LOCK_PAUSE, attempt).unwrap_or_else(|| lock(mutex));
     HISTORY.with(|history| history.acquire(attempt, contend))
 }
 
@@ -63,6 +85,7 @@ pub(super) fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
     }
     let start = Instant::now();
     loop {
+        // Reading the clock takes about as long as this many looks.
         for _ in 0..32 {
             if ready() {
                 return true;

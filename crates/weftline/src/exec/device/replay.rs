@@ -1,10 +1,11 @@
-//! A recorded run of commands that goes to a device as one operation.
+//! Consecutive commands of a recording, which go to a device as one operation.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::backend::{Command, GraphView, Lane, Mark, Marker, NativeGraph, Region, Work};
 use crate::error::Result;
+use crate::exec::graph::Behaviour;
 
 /// A value of one launch that may differ from replay to replay.
 #[derive(Debug, Clone)]
@@ -19,10 +20,8 @@ pub(crate) struct Replayable {
     anchors: Vec<Vec<Option<(usize, usize)>>>,
     edges: Vec<Vec<u32>>,
     patches: Vec<Patch>,
-    /// Whether any of its commands can fault, and whether all of them tolerate poison.
-    pub(super) can_fault: bool,
-    pub(super) tolerates_poison: bool,
-    /// Never contended: replays of one graph go to one device, whose seat has one holder.
+    behaviour: Behaviour,
+    /// Never contended: replays of one graph go to one device, whose sender has one holder.
     last: Mutex<Last>,
 }
 
@@ -53,15 +52,22 @@ impl Replayable {
             anchors,
             edges,
             patches,
-            can_fault: commands.iter().any(|command| command.work.can_fault()),
-            tolerates_poison: commands.iter().all(|command| command.work.tolerates_poison()),
+            behaviour: Behaviour {
+                can_fault: commands.iter().any(|command| command.work.can_fault()),
+                tolerates_poison: commands.iter().all(|command| command.work.tolerates_poison()),
+                may_stall: false,
+            },
             last: Mutex::new(Last { commands, regions: Vec::new(), changed: Vec::new(), native: None }),
         }
     }
 }
 
 impl Replay {
-    pub(super) fn commands(&self) -> usize {
+    pub(in crate::exec) fn behaviour(&self) -> Behaviour {
+        self.of.behaviour
+    }
+
+    pub(in crate::exec) fn commands(&self) -> usize {
         self.of.anchors.len()
     }
 

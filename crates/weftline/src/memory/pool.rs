@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::host_memory::{HostChunk, PAGE};
+use super::host_chunk::{HostChunk, PAGE};
 use crate::backend::{Allocation, Driver};
 use crate::error::{ErrorKind, Result};
 use crate::ids::MemoryId;
@@ -30,8 +30,8 @@ pub(crate) type Backing = OnceLock<Storage>;
 
 /// Memory that goes back to its pool when dropped. That calls no driver, so it may happen under the executor's lock.
 pub(crate) struct Storage {
-    pub(super) allocation: Allocation,
-    pub(super) offset: usize,
+    pub allocation: Allocation,
+    pub offset: usize,
     len: usize,
     piece: Option<Piece>,
     pool: Arc<Pool>,
@@ -52,11 +52,11 @@ impl Storage {
         (self.allocation.0 + self.offset) as *mut u8
     }
 
-    pub(super) fn may_want_pinning(&self) -> bool {
+    pub fn may_want_pinning(&self) -> bool {
         matches!(&self.piece, Some(Piece::Host { chunk, .. }) if chunk.may_want_pinning())
     }
 
-    pub(super) fn pin_for(&self, driver: &Arc<dyn Driver>) {
+    pub fn pin_for(&self, driver: &Arc<dyn Driver>) {
         if let Some(Piece::Host { chunk, .. }) = &self.piece {
             chunk.pin_for(driver);
         }
@@ -91,11 +91,12 @@ impl Drop for DeviceMemory {
     }
 }
 
-pub(super) struct Pool {
+pub(crate) struct Pool {
     memory: MemoryId,
     /// For the host, the driver to take memory from, if any.
     driver: Option<Arc<dyn Driver>>,
     limit: usize,
+    keeps_spare: bool,
     shelf: Mutex<Shelf>,
     /// Held while storage goes back to the driver, so that a refusal can wait for it.
     freeing: Mutex<()>,
@@ -117,14 +118,14 @@ struct Shelf {
 }
 
 impl Pool {
-    pub fn host(driver: Option<Arc<dyn Driver>>, limit: usize) -> Arc<Self> {
+    pub fn host(driver: Option<Arc<dyn Driver>>, limit: usize, keeps_spare: bool) -> Arc<Self> {
         let (shelf, freeing, trimming) = Default::default();
-        Arc::new(Self { memory: MemoryId::HOST, driver, limit, shelf, freeing, trimming })
+        Arc::new(Self { memory: MemoryId::HOST, driver, limit, keeps_spare, shelf, freeing, trimming })
     }
 
-    pub fn device(memory: MemoryId, driver: &Arc<dyn Driver>, limit: usize) -> Arc<Self> {
+    pub fn device(memory: MemoryId, driver: &Arc<dyn Driver>, limit: usize, keeps_spare: bool) -> Arc<Self> {
         let (shelf, freeing, trimming) = Default::default();
-        Arc::new(Self { memory, driver: Some(driver.clone()), limit, shelf, freeing, trimming })
+        Arc::new(Self { memory, driver: Some(driver.clone()), limit, keeps_spare, shelf, freeing, trimming })
     }
 
     /// A device's blocks get exactly their size, so that what the planner counts is what the driver gives.
@@ -140,6 +141,7 @@ impl Pool {
         self.memory == MemoryId::HOST && size <= LARGEST_IN_SLAB
     }
 
+    /// Storage from the pool or from the driver. A refusal comes only after the pool has been emptied.
     pub fn take(self: &Arc<Self>, len: usize) -> Result<Storage> {
         let size = self.size_class(len);
         let spare = self.take_spare(size);
@@ -251,7 +253,7 @@ impl Pool {
             .as_ref()
             .filter(|_| self.memory != MemoryId::HOST)
             .map(|driver| driver.description().memory_bytes as usize);
-        shelf.spare_bytes > whole.unwrap_or(self.limit) / SPARE_FRACTION
+        shelf.spare_bytes > if self.keeps_spare { whole.unwrap_or(self.limit) / SPARE_FRACTION } else { 0 }
     }
 
     pub fn trim(&self) {
@@ -294,7 +296,7 @@ mod tests {
 
     #[test]
     fn a_refusal_is_final_only_once_nothing_more_can_be_freed() {
-        let (pool, attempts) = (Pool::host(None, usize::MAX), Cell::new(0));
+        let (pool, attempts) = (Pool::host(None, usize::MAX, true), Cell::new(0));
         let others = RefCell::new(Vec::from([(); 3].map(|()| pool.take(2 * LARGEST_IN_SLAB).unwrap())));
         // While the driver is being asked, another thread's storage comes back to the pool.
         let refusal = pool.patiently(|| {

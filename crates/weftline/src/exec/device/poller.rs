@@ -1,0 +1,198 @@
+//! A device's own thread, and when it is awake.
+//!
+//! It asks the driver what has finished: rarely while nothing depends on the answer, closely while something does, and
+//! not at all once the device has been idle for a moment. During a *burst*, when short launches come faster than the
+//! driver takes them, it does all the sending. The submitting thread then only adds to the graph, so a backlog forms, which
+//! goes out in batches.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::sender::{Duty, serve};
+use crate::error::Result;
+use crate::exec::shared::Shared;
+use crate::exec::site::DeviceId;
+use crate::exec::sync::{self, thread};
+use crate::exec::tuning::{
+    BATCH_DELAY, BURST_LINGER, BURST_POLL_INTERVAL, IDLE_TICK, LONGEST_NAP, NAP_FRACTION, POLLER_LINGER,
+    POLLER_SPIN_ON_CPU, POLLER_SPIN_ON_GPU, POLLER_SPIN_STEP,
+};
+use crate::optimisations::Optimisations;
+
+/// How soon the poller will look at its device again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Attention {
+    /// Not until it is woken.
+    Asleep,
+    /// After [`IDLE_TICK`].
+    Ticking,
+    /// After a fraction of the time that it has waited so far.
+    Napping,
+    /// At once.
+    Awake,
+}
+
+/// What a visit to the driver got done.
+#[derive(Debug, Clone, Copy, Default)]
+pub(in crate::exec) struct Progress {
+    /// Something was sent, or found to be done.
+    pub(super) any: bool,
+    /// Several short launches went in one batch.
+    pub(super) batched: bool,
+    /// The last batch was of short launches, and took all that there were.
+    pub(super) took_all: bool,
+}
+
+/// What the device needs, as the poller finds it after a visit.
+#[derive(Debug, Clone, Copy, Default)]
+struct Needs {
+    can_send: bool,
+    /// Something waits for an end on it.
+    is_watched: bool,
+    /// It has unfinished operations, or markers to release.
+    has_work: bool,
+}
+
+pub(super) struct Poller {
+    thread: Option<thread::Thread>,
+    attention: Attention,
+    /// A batch was sent since it last looked.
+    has_new_batch: bool,
+    /// A submitting thread has seen a burst begin, and goes on sending until the poller has taken over.
+    is_burst_reported: bool,
+    /// It has taken over, so other threads leave the sending to it.
+    is_sending: bool,
+    /// What it does at its next visit.
+    duty: Duty,
+    /// When it last saw each of these, as times since it started.
+    last_progress: Duration,
+    last_sent: Duration,
+    last_batched: Duration,
+    last_poll: Duration,
+    is_cpu: bool,
+    optimisations: Optimisations,
+}
+
+impl Poller {
+    pub fn new(is_cpu: bool, optimisations: Optimisations) -> Self {
+        Self {
+            thread: None,
+            attention: Attention::Asleep,
+            has_new_batch: false,
+            is_burst_reported: false,
+            is_sending: false,
+            duty: Duty::SendAndPoll,
+            last_progress: Duration::ZERO,
+            last_sent: Duration::ZERO,
+            last_batched: Duration::ZERO,
+            last_poll: Duration::ZERO,
+            is_cpu,
+            optimisations,
+        }
+    }
+
+    #[inline]
+    pub fn is_started(&self) -> bool {
+        self.thread.is_some()
+    }
+
+    #[inline]
+    pub fn is_sending(&self) -> bool {
+        self.is_sending
+    }
+
+    /// Some thread has sent a batch, perhaps as part of a burst.
+    pub fn note_sent(&mut self, is_burst: bool) {
+        self.has_new_batch = true;
+        self.is_burst_reported |= is_burst && !self.is_sending && self.optimisations.offload;
+    }
+
+    /// Whether it has to be woken, for a device that has work and these needs.
+    #[inline]
+    pub fn is_too_idle(&self, can_send: bool, is_watched: bool) -> bool {
+        let needed = match () {
+            () if can_send || self.is_burst_reported || is_watched && self.has_new_batch => Attention::Awake,
+            () if is_watched => Attention::Napping,
+            () => Attention::Ticking,
+        };
+        needed > self.attention
+    }
+
+    /// The thread to unpark, unless it is awake.
+    pub fn wake(&mut self) -> Option<thread::Thread> {
+        let thread = self.thread.as_ref()?;
+        (std::mem::replace(&mut self.attention, Attention::Awake) != Attention::Awake).then(|| thread.clone())
+    }
+
+    /// Decides, after a visit, how soon the next is and what it does.
+    fn plan_next_visit(&mut self, now: Duration, progress: Progress, Needs { can_send, is_watched, has_work }: Needs) {
+        if self.duty != (Duty::Burst { polls: false }) {
+            self.last_poll = now;
+        }
+        if std::mem::take(&mut self.has_new_batch) {
+            (self.last_progress, self.last_sent) = (now, now);
+        } else if progress.any {
+            self.last_progress = now;
+        }
+        // A burst lasts while batches form. Round trips form none, and are quicker if their own thread sends them.
+        if std::mem::take(&mut self.is_burst_reported) || progress.batched && self.optimisations.offload {
+            (self.is_sending, self.last_batched) = (true, now);
+        }
+        self.is_sending &= can_send || now - self.last_batched < BURST_LINGER;
+
+        let idle = now - self.last_progress;
+        let may_spin = if self.is_cpu { now - self.last_sent < POLLER_SPIN_ON_CPU } else { idle < POLLER_SPIN_ON_GPU };
+        self.attention = match () {
+            () if (can_send || is_watched) && may_spin && self.optimisations.poller_spin => Attention::Awake,
+            () if self.is_sending && idle < POLLER_SPIN_ON_GPU => Attention::Awake,
+            () if can_send || is_watched => Attention::Napping,
+            () if has_work || idle < POLLER_LINGER && self.optimisations.poller_linger => Attention::Ticking,
+            () => Attention::Asleep,
+        };
+        self.is_sending &= self.attention == Attention::Awake;
+        let polls = is_watched && !can_send || now - self.last_poll >= BURST_POLL_INTERVAL;
+        self.duty = if self.is_sending { Duty::Burst { polls } } else { Duty::SendAndPoll };
+    }
+}
+
+pub(super) fn start(shared: &Arc<Shared>, device: DeviceId) -> Result<()> {
+    let thread = shared.spawn(format!("weftline-poll{}", device.number()), move |shared| run(shared, device))?;
+    shared.lock().device_mut(device).poller.thread = Some(thread);
+    Ok(())
+}
+
+fn run(shared: &Arc<Shared>, id: DeviceId) {
+    let (signals, started, mut duty) = (&shared.ports()[id].signals, Instant::now(), Duty::SendAndPoll);
+    loop {
+        let progress = serve(shared, id, duty);
+        if progress.took_all && matches!(duty, Duty::Burst { .. }) && shared.optimisations().batch_delay {
+            sync::spin_until(BATCH_DELAY, || signals.waiter.is_raised());
+        }
+        signals.waiter.set(false);
+
+        let (now, mut state) = (started.elapsed(), shared.lock());
+        if state.is_over() {
+            return;
+        }
+        let is_end_awaited = state.is_end_awaited() || state.is_shutting_down();
+        let device = state.device_mut(id);
+        let needs = Needs {
+            can_send: device.can_send(),
+            is_watched: device.is_watched(is_end_awaited),
+            has_work: device.scheduler.has_work() || device.has_retired(),
+        };
+        device.poller.plan_next_visit(now, progress, needs);
+        // If another thread has the sender, it will send this work too.
+        signals.work.set(needs.can_send && device.sender.is_some());
+        let (attention, idle) = (device.poller.attention, now - device.poller.last_progress);
+        duty = device.poller.duty;
+        drop(state);
+
+        match attention {
+            Attention::Awake => _ = sync::spin_until(POLLER_SPIN_STEP, || signals.work.is_raised()),
+            Attention::Napping => sync::nap((idle / NAP_FRACTION).min(LONGEST_NAP)),
+            Attention::Ticking => sync::nap(IDLE_TICK),
+            Attention::Asleep => thread::park(),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A switch for each mechanism that exists only for speed. No result depends on any of them.
+//!
+//! `WEFTLINE_DISABLE` turns them off by name, so that tests can show that, and `benches/optimisations.rs` what each buys.
+
+use crate::error::{Error, ErrorKind, Result};
+
+const VARIABLE: &str = "WEFTLINE_DISABLE";
+
+macro_rules! optimisations {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Which mechanisms are on.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) struct Optimisations {
+            $($(#[$doc])* pub $name: bool,)*
+        }
+
+        impl Optimisations {
+            pub const ALL: Self = Self { $($name: true,)* };
+            pub const NONE: Self = Self { $($name: false,)* };
+            const NAMES: &[&str] = &[$(stringify!($name),)*];
+
+            fn switch(&mut self, name: &str) -> Option<&mut bool> {
+                match name {
+                    $(stringify!($name) => Some(&mut self.$name),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+optimisations! {
+    /// Independent kernels are spread over several lanes.
+    lanes,
+    /// Short launches that are ready together go to the driver in one call.
+    batching,
+    /// During a burst of launches, the device's poller does the sending.
+    offload,
+    /// The poller pauses during a burst, so that batches grow.
+    batch_delay,
+    /// Small transfers go on the lane of the kernels around them.
+    inline_transfers,
+    /// A small upload shares the marker of the short launch behind it.
+    shared_markers,
+    /// A waiting thread asks the driver itself.
+    direct_wait,
+    /// A waiting thread spins before it sleeps.
+    waiter_spin,
+    /// The poller spins for an end that something waits for.
+    poller_spin,
+    /// The poller goes on ticking for a while after its device falls idle.
+    poller_linger,
+    /// A host worker takes many short launches in one visit to the lock.
+    host_batches,
+    /// A host worker pauses during a burst, so that its batches grow.
+    host_batch_delay,
+    /// A host worker spins for more work before it sleeps.
+    worker_spin,
+    /// A thread that finds the executor's lock taken spins, for longer each time, before it sleeps.
+    lock_backoff,
+    /// Threads that submit without pause take long turns at the planner.
+    turns,
+    /// The executor asks for operations' cache lines ahead of their use.
+    prefetch,
+    /// Freed storage is kept for the next allocation.
+    pools,
+    /// A recording's consecutive commands on one device are replayed as one operation.
+    graphs,
+}
+
+impl Optimisations {
+    /// All but those that the environment disables.
+    pub fn from_environment() -> Result<Self> {
+        let list = std::env::var_os(VARIABLE).unwrap_or_default();
+        Self::without(&list.to_string_lossy()).map_err(|error| error.about(VARIABLE))
+    }
+
+    /// `list` holds names, or `all`, between commas.
+    fn without(list: &str) -> Result<Self> {
+        let mut left = Self::ALL;
+        for name in list.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            match left.switch(name) {
+                Some(is_on) => *is_on = false,
+                None if name == "all" => left = Self::NONE,
+                None => {
+                    let message = format!("{name:?} is not `all`, or one of {}", Self::NAMES.join(", "));
+                    return Err(Error::new(ErrorKind::InvalidArgument, message));
+                }
+            }
+        }
+        Ok(left)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_disables_exactly_what_it_names() {
+        assert_eq!(Optimisations::without("").unwrap(), Optimisations::ALL);
+        assert_eq!(Optimisations::without("all").unwrap(), Optimisations::NONE);
+        let expected = Optimisations { lanes: false, pools: false, ..Optimisations::ALL };
+        assert_eq!(Optimisations::without("lanes, pools,").unwrap(), expected);
+        let error = Optimisations::without("lanes,spools").unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains("\"spools\""), "{error}");
+    }
+}
