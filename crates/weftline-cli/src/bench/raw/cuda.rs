@@ -1,121 +1,78 @@
-//! The CUDA driver API, on the device's primary context.
+//! The CUDA driver API through `cudarc`'s raw bindings, on the device's primary context.
 
-use std::ffi::{CString, c_char, c_void};
-use std::ptr::{null, null_mut};
+use std::ffi::{CStr, CString, c_void};
+use std::mem::MaybeUninit;
+use std::ptr::{self, null, null_mut};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use cudarc::driver::sys::CUdevice_attribute::{
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+};
+use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
+use cudarc::nvrtc;
 
-use super::library::{call, library};
 use super::{Argument, Cleanup, Driver, Event, Function, Graph, HostCode, Launch, Memory, Node, Pinned};
 use super::{MOST_ARGUMENTS, Source, Stream};
 
-const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
-const COMPUTE_CAPABILITY_MINOR: i32 = 76;
-const STREAM_NON_BLOCKING: u32 = 1;
-const EVENT_DISABLE_TIMING: u32 = 2;
-
-library! {
-    Api from super::library::CUDA;
-    fn cuInit(u32) -> i32;
-    fn cuDeviceGet(*mut i32, i32) -> i32;
-    fn cuDeviceGetAttribute(*mut i32, i32, i32) -> i32;
-    fn cuDevicePrimaryCtxRetain(*mut usize, i32) -> i32;
-    fn cuDevicePrimaryCtxRelease_v2(i32) -> i32;
-    fn cuCtxSetCurrent(usize) -> i32;
-    fn cuModuleLoadData(*mut usize, *const u8) -> i32;
-    fn cuModuleGetFunction(*mut usize, usize, *const c_char) -> i32;
-    fn cuModuleUnload(usize) -> i32;
-    fn cuMemAlloc_v2(*mut usize, usize) -> i32;
-    fn cuMemFree_v2(usize) -> i32;
-    fn cuMemHostAlloc(*mut usize, usize, u32) -> i32;
-    fn cuMemFreeHost(usize) -> i32;
-    fn cuMemcpyHtoDAsync_v2(usize, usize, usize, usize) -> i32;
-    fn cuMemcpyDtoHAsync_v2(usize, usize, usize, usize) -> i32;
-    fn cuStreamCreate(*mut usize, u32) -> i32;
-    fn cuStreamWaitEvent(usize, usize, u32) -> i32;
-    fn cuStreamSynchronize(usize) -> i32;
-    fn cuStreamDestroy_v2(usize) -> i32;
-    fn cuEventCreate(*mut usize, u32) -> i32;
-    fn cuEventRecord(usize, usize) -> i32;
-    fn cuEventSynchronize(usize) -> i32;
-    fn cuEventDestroy_v2(usize) -> i32;
-    fn cuLaunchKernel(usize, u32, u32, u32, u32, u32, u32, u32, usize, *const *const c_void, *const c_void) -> i32;
-    fn cuGraphCreate(*mut usize, u32) -> i32;
-    fn cuGraphAddKernelNode_v2(*mut usize, usize, *const usize, usize, *const KernelNode) -> i32;
-    fn cuGraphInstantiateWithFlags(*mut usize, usize, u64) -> i32;
-    fn cuGraphLaunch(usize, usize) -> i32;
-    fn cuGraphExecDestroy(usize) -> i32;
-    fn cuGraphDestroy(usize) -> i32;
+/// Calls the driver, and turns its status into an error.
+macro_rules! call {
+    ($name:ident($($argument:expr),*)) => {
+        sys::$name($($argument),*).result().context(stringify!($name))
+    };
 }
 
-library! {
-    Nvrtc from super::library::NVRTC;
-    fn nvrtcCreateProgram(*mut usize, *const c_char, *const c_char, i32, *const c_void, *const c_void) -> i32;
-    fn nvrtcCompileProgram(usize, i32, *const *const c_char) -> i32;
-    fn nvrtcGetProgramLogSize(usize, *mut usize) -> i32;
-    fn nvrtcGetProgramLog(usize, *mut u8) -> i32;
-    fn nvrtcGetCUBINSize(usize, *mut usize) -> i32;
-    fn nvrtcGetCUBIN(usize, *mut u8) -> i32;
-    fn nvrtcDestroyProgram(*mut usize) -> i32;
-}
-
-/// `CUDA_KERNEL_NODE_PARAMS_v2`.
-#[repr(C)]
-struct KernelNode {
-    function: usize,
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_bytes: u32,
-    parameters: *const *const c_void,
-    extra: *const c_void,
-    kernel: usize,
-    context: usize,
+/// Calls a function that gives its result through a first parameter.
+macro_rules! get {
+    ($name:ident($($argument:expr),*)) => {{
+        let mut out = MaybeUninit::uninit();
+        call!($name(out.as_mut_ptr() $(, $argument)*)).map(|()| out.assume_init())
+    }};
 }
 
 /// A launch as the driver takes it. The pointers lead into the launch.
 struct Packed {
-    blocks: u32,
-    threads: u32,
+    grid: [u32; 2],
+    block: [u32; 2],
     shared_bytes: u32,
-    parameters: [*const c_void; MOST_ARGUMENTS],
+    parameters: [*mut c_void; MOST_ARGUMENTS],
 }
 
 fn pack(launch: &Launch) -> Packed {
-    let (mut parameters, mut shared_bytes) = ([null(); MOST_ARGUMENTS], 0);
+    let (mut parameters, mut shared_bytes) = ([null_mut(); MOST_ARGUMENTS], 0);
     for (parameter, argument) in parameters.iter_mut().zip(launch.arguments()) {
         match argument {
-            Argument::Memory(memory) => *parameter = (&raw const memory.handle).cast(),
-            Argument::Word(word) => *parameter = std::ptr::from_ref(word).cast(),
+            Argument::Memory(memory) => *parameter = (&raw const memory.handle).cast_mut().cast(),
+            Argument::Word(word) => *parameter = ptr::from_ref(word).cast_mut().cast(),
+            Argument::Long(long) => *parameter = ptr::from_ref(long).cast_mut().cast(),
             Argument::Local(bytes) => shared_bytes = *bytes as u32,
         }
     }
-    Packed { blocks: (launch.items / launch.group) as u32, threads: launch.group as u32, shared_bytes, parameters }
+    let (rows, group_rows) = launch.rows.unwrap_or((1, 1));
+    let grid = [launch.items / launch.group, rows / group_rows].map(|blocks| blocks as u32);
+    Packed { grid, block: [launch.group as u32, group_rows as u32], shared_bytes, parameters }
 }
 
 fn compile(source: &str, [major, minor]: [i32; 2]) -> Result<Vec<u8>> {
-    let nvrtc = Nvrtc::load()?;
-    let (source, option) = (CString::new(source)?, CString::new(format!("--gpu-architecture=sm_{major}{minor}"))?);
-    let (mut program, mut size, mut cleanup) = (0, 0, Cleanup::default());
-    // SAFETY: the strings outlive the calls, and each output has the size that NVRTC asked for.
+    let (source, mut size, mut cleanup) = (CString::new(source)?, 0, Cleanup::default());
+    // SAFETY: the source outlives the program, a log ends in a zero, and the binary has the size that NVRTC asked for.
     unsafe {
-        call!(nvrtc, nvrtcCreateProgram(&mut program, source.as_ptr(), null(), 0, null(), null()))?;
-        cleanup.push(move || (nvrtc.nvrtcDestroyProgram)(&mut program));
-        if let Err(error) = call!(nvrtc, nvrtcCompileProgram(program, 1, &option.as_ptr())) {
-            call!(nvrtc, nvrtcGetProgramLogSize(program, &mut size))?;
-            let mut log = vec![0; size];
-            call!(nvrtc, nvrtcGetProgramLog(program, log.as_mut_ptr()))?;
-            bail!("{error}: {}", String::from_utf8_lossy(&log).trim_end_matches('\0'));
+        ensure!(nvrtc::sys::is_culib_present(), "cannot load NVRTC");
+        let program = nvrtc::result::create_program(&source, None)?;
+        cleanup.push(move || nvrtc::result::destroy_program(program));
+        if let Err(error) = nvrtc::result::compile_program(program, &[format!("--gpu-architecture=sm_{major}{minor}")])
+        {
+            let log = nvrtc::result::get_program_log(program)?;
+            bail!("{error}: {}", CStr::from_ptr(log.as_ptr()).to_string_lossy());
         }
-        call!(nvrtc, nvrtcGetCUBINSize(program, &mut size))?;
-        let mut binary = vec![0; size];
-        call!(nvrtc, nvrtcGetCUBIN(program, binary.as_mut_ptr()))?;
+        nvrtc::sys::nvrtcGetCUBINSize(program, &mut size).result()?;
+        let mut binary = vec![0u8; size];
+        nvrtc::sys::nvrtcGetCUBIN(program, binary.as_mut_ptr().cast()).result()?;
         Ok(binary)
     }
 }
 
 /// Its context is current on the thread that opened it, which it cannot leave.
 pub struct Cuda {
-    api: Api,
     capability: [i32; 2],
     streams: Vec<Stream>,
     cleanup: Cleanup,
@@ -123,35 +80,29 @@ pub struct Cuda {
 
 impl Cuda {
     pub fn open(ordinal: usize) -> Result<Self> {
-        let api = Api::load()?;
-        let (mut device, mut context, mut capability, mut cleanup) = (0, 0, [0; 2], Cleanup::default());
-        // SAFETY: the outputs are live variables, and the context is released after all that is made in it.
-        unsafe {
-            call!(api, cuInit(0))?;
-            call!(api, cuDeviceGet(&mut device, ordinal as i32))?;
-            call!(api, cuDeviceGetAttribute(&mut capability[0], COMPUTE_CAPABILITY_MAJOR, device))?;
-            call!(api, cuDeviceGetAttribute(&mut capability[1], COMPUTE_CAPABILITY_MINOR, device))?;
-            call!(api, cuDevicePrimaryCtxRetain(&mut context, device))?;
-            cleanup.push(move || (api.cuDevicePrimaryCtxRelease_v2)(device));
-            call!(api, cuCtxSetCurrent(context))?;
-        }
-        Ok(Self { api, capability, streams: Vec::new(), cleanup })
+        let mut cleanup = Cleanup::default();
+        // SAFETY: the driver checks the ordinal, and the context is released after all that is made in it.
+        let capability = unsafe {
+            ensure!(sys::is_culib_present(), "cannot load the CUDA driver");
+            call!(cuInit(0))?;
+            let device = get!(cuDeviceGet(ordinal as i32))?;
+            let context = get!(cuDevicePrimaryCtxRetain(device))?;
+            cleanup.push(move || sys::cuDevicePrimaryCtxRelease_v2(device));
+            call!(cuCtxSetCurrent(context))?;
+            [
+                get!(cuDeviceGetAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))?,
+                get!(cuDeviceGetAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))?,
+            ]
+        };
+        Ok(Self { capability, streams: Vec::new(), cleanup })
     }
 
-    /// Makes an object, and arranges for its release.
-    ///
     /// # Safety
-    /// `release` takes what `create` makes.
-    unsafe fn own(
-        &mut self,
-        release: unsafe extern "C" fn(usize) -> i32,
-        create: impl FnOnce(&Api, &mut usize) -> Result<()>,
-    ) -> Result<usize> {
-        let mut handle = 0;
-        create(&self.api, &mut handle)?;
+    /// `release` takes this handle, and nothing else releases it.
+    unsafe fn own<H: Copy + 'static>(&mut self, handle: H, release: unsafe fn(H) -> CUresult) -> H {
         // SAFETY: this runs once, after the streams have drained.
         self.cleanup.push(move || unsafe { release(handle) });
-        Ok(handle)
+        handle
     }
 }
 
@@ -163,122 +114,111 @@ impl Drop for Cuda {
 
 impl Driver for Cuda {
     fn stream(&mut self) -> Result<Stream> {
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the two calls are a pair.
-        let handle = unsafe {
-            self.own(self.api.cuStreamDestroy_v2, |api, out| call!(api, cuStreamCreate(out, STREAM_NON_BLOCKING)))
-        }?;
-        self.streams.push(Stream(handle));
-        Ok(Stream(handle))
+        let stream = Stream(unsafe { self.own(get!(cuStreamCreate(flags))?, sys::cuStreamDestroy_v2) } as usize);
+        self.streams.push(stream);
+        Ok(stream)
     }
 
     fn event(&mut self) -> Result<Event> {
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the two calls are a pair.
-        unsafe { self.own(self.api.cuEventDestroy_v2, |api, out| call!(api, cuEventCreate(out, EVENT_DISABLE_TIMING))) }
-            .map(Event)
+        Ok(Event(unsafe { self.own(get!(cuEventCreate(flags))?, sys::cuEventDestroy_v2) } as usize))
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Memory> {
         // SAFETY: the two calls are a pair.
-        let handle = unsafe { self.own(self.api.cuMemFree_v2, |api, out| call!(api, cuMemAlloc_v2(out, bytes))) }?;
+        let handle = unsafe { self.own(get!(cuMemAlloc_v2(bytes))?, sys::cuMemFree_v2) } as usize;
         Ok(Memory { handle, bytes })
     }
 
     fn allocate_pinned(&mut self, bytes: usize) -> Result<Pinned> {
         // SAFETY: the two calls are a pair, and the memory is new.
-        unsafe {
-            let address = self.own(self.api.cuMemFreeHost, |api, out| call!(api, cuMemHostAlloc(out, bytes, 0)))?;
-            Ok(Pinned::zeroed(address, bytes))
-        }
+        unsafe { Ok(Pinned::zeroed(self.own(get!(cuMemHostAlloc(bytes, 0))?, sys::cuMemFreeHost) as usize, bytes)) }
     }
 
     fn build(&mut self, source: Source, kernels: &[(&str, HostCode)]) -> Result<Vec<Function>> {
         let binary = compile(source.cuda, self.capability)?;
         // SAFETY: the two calls are a pair, and the binary is a whole cubin.
-        let module = unsafe {
-            self.own(self.api.cuModuleUnload, |api, out| call!(api, cuModuleLoadData(out, binary.as_ptr())))
-        }?;
+        let module = unsafe { self.own(get!(cuModuleLoadData(binary.as_ptr().cast()))?, sys::cuModuleUnload) };
         let find = |&(name, _): &(&str, HostCode)| {
-            let (name, mut function) = (CString::new(name)?, 0);
+            let name = CString::new(name)?;
             // SAFETY: the module is loaded, and the name outlives the call.
-            unsafe { call!(self.api, cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
-            Ok(Function(function))
+            Ok(Function(unsafe { get!(cuModuleGetFunction(module, name.as_ptr())) }? as usize))
         };
         kernels.iter().map(find).collect()
     }
 
     unsafe fn launch(&mut self, stream: Stream, launch: &Launch) -> Result<()> {
-        let Packed { blocks, threads, shared_bytes, parameters } = pack(launch);
-        let (function, parameters) = (launch.function.0, parameters.as_ptr());
+        let Packed { grid: [gx, gy], block: [bx, by], shared_bytes, mut parameters } = pack(launch);
+        let (function, stream, parameters) = (launch.function.0 as _, stream.0 as _, parameters.as_mut_ptr());
         // SAFETY: the driver copies the parameters before it returns, and the caller vouches for them.
-        unsafe {
-            call!(
-                self.api,
-                cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream.0, parameters, null_mut())
-            )
-        }
+        unsafe { call!(cuLaunchKernel(function, gx, gy, 1, bx, by, 1, shared_bytes, stream, parameters, null_mut())) }
     }
 
     unsafe fn upload(&mut self, stream: Stream, from: Pinned, to: Memory) -> Result<()> {
         // SAFETY: both last until the streams have drained, and the caller vouches for their sizes.
-        unsafe { call!(self.api, cuMemcpyHtoDAsync_v2(to.handle, from.address, from.bytes, stream.0)) }
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to.handle as _, from.address as _, from.bytes, stream.0 as _)) }
     }
 
     unsafe fn download(&mut self, stream: Stream, from: Memory, to: Pinned) -> Result<()> {
         // SAFETY: both last until the streams have drained, and the caller vouches for their sizes.
-        unsafe { call!(self.api, cuMemcpyDtoHAsync_v2(to.address, from.handle, to.bytes, stream.0)) }
+        unsafe { call!(cuMemcpyDtoHAsync_v2(to.address as _, from.handle as _, to.bytes, stream.0 as _)) }
     }
 
     fn record(&mut self, stream: Stream, event: Event) -> Result<()> {
         // SAFETY: handles last as long as their driver.
-        unsafe { call!(self.api, cuEventRecord(event.0, stream.0)) }
+        unsafe { call!(cuEventRecord(event.0 as _, stream.0 as _)) }
     }
 
     fn follow(&mut self, stream: Stream, event: Event) -> Result<()> {
         // SAFETY: handles last as long as their driver.
-        unsafe { call!(self.api, cuStreamWaitEvent(stream.0, event.0, 0)) }
+        unsafe { call!(cuStreamWaitEvent(stream.0 as _, event.0 as _, 0)) }
     }
 
     fn wait_for_event(&mut self, event: Event) -> Result<()> {
         // SAFETY: handles last as long as their driver.
-        unsafe { call!(self.api, cuEventSynchronize(event.0)) }
+        unsafe { call!(cuEventSynchronize(event.0 as _)) }
     }
 
     fn wait(&mut self, stream: Stream) -> Result<()> {
         // SAFETY: handles last as long as their driver.
-        unsafe { call!(self.api, cuStreamSynchronize(stream.0)) }
+        unsafe { call!(cuStreamSynchronize(stream.0 as _)) }
     }
 
     fn graph(&mut self, nodes: &[Node]) -> Result<Option<Graph>> {
         // SAFETY: the two calls are a pair.
-        let graph = unsafe { self.own(self.api.cuGraphDestroy, |api, out| call!(api, cuGraphCreate(out, 0))) }?;
+        let graph = unsafe { self.own(get!(cuGraphCreate(0))?, sys::cuGraphDestroy) };
         let mut handles = Vec::new();
         for Node { launch, after } in nodes {
-            let packed = pack(launch);
-            let node = KernelNode {
-                function: launch.function.0,
-                grid: [packed.blocks, 1, 1],
-                block: [packed.threads, 1, 1],
-                shared_bytes: packed.shared_bytes,
-                parameters: packed.parameters.as_ptr(),
-                extra: null(),
-                kernel: 0,
-                context: 0,
+            let mut packed = pack(launch);
+            let node = sys::CUDA_KERNEL_NODE_PARAMS {
+                func: launch.function.0 as _,
+                gridDimX: packed.grid[0],
+                gridDimY: packed.grid[1],
+                gridDimZ: 1,
+                blockDimX: packed.block[0],
+                blockDimY: packed.block[1],
+                blockDimZ: 1,
+                sharedMemBytes: packed.shared_bytes,
+                kernelParams: packed.parameters.as_mut_ptr(),
+                extra: null_mut(),
+                kern: null_mut(),
+                ctx: null_mut(),
             };
-            let after: Vec<usize> = after.iter().map(|&index| handles[index]).collect();
-            let (first, mut handle) = (if after.is_empty() { null() } else { after.as_ptr() }, 0);
+            let after: Vec<sys::CUgraphNode> = after.iter().map(|&index| handles[index]).collect();
+            let first = if after.is_empty() { null() } else { after.as_ptr() };
             // SAFETY: the driver copies the node, its parameters and its edges before it returns.
-            unsafe { call!(self.api, cuGraphAddKernelNode_v2(&mut handle, graph, first, after.len(), &node)) }?;
-            handles.push(handle);
+            handles.push(unsafe { get!(cuGraphAddKernelNode_v2(graph, first, after.len(), &node)) }?);
         }
         // SAFETY: the two calls are a pair.
-        let ready = unsafe {
-            self.own(self.api.cuGraphExecDestroy, |api, out| call!(api, cuGraphInstantiateWithFlags(out, graph, 0)))
-        }?;
-        Ok(Some(Graph(ready)))
+        let ready = unsafe { self.own(get!(cuGraphInstantiateWithFlags(graph, 0))?, sys::cuGraphExecDestroy) };
+        Ok(Some(Graph(ready as usize)))
     }
 
     unsafe fn replay(&mut self, stream: Stream, graph: Graph) -> Result<()> {
         // SAFETY: handles last as long as their driver, and the caller vouches for the nodes.
-        unsafe { call!(self.api, cuGraphLaunch(graph.0, stream.0)) }
+        unsafe { call!(cuGraphLaunch(graph.0 as _, stream.0 as _)) }
     }
 }

@@ -5,7 +5,6 @@
 
 mod cuda;
 mod host;
-mod library;
 mod opencl;
 
 use anyhow::{Result, anyhow, bail};
@@ -13,7 +12,7 @@ use bytemuck::Pod;
 use weftline::Backend;
 
 /// The most arguments that a launch may have.
-const MOST_ARGUMENTS: usize = 8;
+const MOST_ARGUMENTS: usize = 12;
 
 pub fn open(backend: Backend, ordinal: usize) -> Result<Box<dyn Driver>> {
     Ok(match backend {
@@ -44,7 +43,7 @@ pub struct Memory {
     bytes: usize,
 }
 
-/// Host memory that the device can copy to and from at full speed.
+/// Host memory that the device can copy to and from: at full speed, unless it was made by [`Pinned::pageable`].
 #[derive(Clone, Copy)]
 pub struct Pinned {
     address: usize,
@@ -52,6 +51,11 @@ pub struct Pinned {
 }
 
 impl Pinned {
+    /// Ordinary memory, which the driver copies as best it can. The caller keeps it until its copies have finished.
+    pub fn pageable<T: Pod>(values: *const [T]) -> Self {
+        Self { address: values.cast::<T>() as usize, bytes: values.len() * size_of::<T>() }
+    }
+
     pub fn first(self, bytes: usize) -> Self {
         assert!(bytes <= self.bytes);
         Self { bytes, ..self }
@@ -82,17 +86,23 @@ impl Pinned {
 #[derive(Clone, Copy)]
 pub enum Argument {
     Memory(Memory),
+    /// A `u32`, or the bits of an `i32` or an `f32`.
     Word(u32),
+    /// The same for 64 bits.
+    #[allow(dead_code, reason = "for kernels that take one")]
+    Long(u64),
     /// So many bytes of work-group memory. It comes last.
     Local(usize),
 }
 
-/// A one-dimensional launch.
+/// A launch of `items` work-items in groups of `group`, which has one dimension unless it is given `rows`.
 #[derive(Clone, Copy)]
 pub struct Launch {
     function: Function,
     pub items: usize,
     pub group: usize,
+    /// The work-items of the grid, and of a group, in the second dimension.
+    rows: Option<(usize, usize)>,
     arguments: [Argument; MOST_ARGUMENTS],
     count: usize,
 }
@@ -101,7 +111,12 @@ impl Launch {
     pub fn new<const N: usize>(function: Function, items: usize, group: usize, given: [Argument; N]) -> Self {
         let mut arguments = [Argument::Word(0); MOST_ARGUMENTS];
         arguments[..N].copy_from_slice(&given);
-        Self { function, items, group, arguments, count: N }
+        Self { function, items, group, rows: None, arguments, count: N }
+    }
+
+    #[allow(dead_code, reason = "for kernels of two dimensions")]
+    pub fn rows(self, items: usize, group: usize) -> Self {
+        Self { rows: Some((items, group)), ..self }
     }
 
     fn arguments(&self) -> &[Argument] {
@@ -113,9 +128,9 @@ impl Launch {
 pub type HostCode = unsafe fn(&Launch);
 
 #[derive(Clone, Copy)]
-pub struct Source {
-    pub opencl: &'static str,
-    pub cuda: &'static str,
+pub struct Source<'a> {
+    pub opencl: &'a str,
+    pub cuda: &'a str,
 }
 
 /// A launch in a graph, and the earlier nodes that it waits for.
@@ -178,7 +193,7 @@ struct Cleanup(Vec<Box<dyn FnOnce()>>);
 
 impl Cleanup {
     /// The status of a release is ignored, as nothing could be done about it.
-    fn push(&mut self, release: impl FnOnce() -> i32 + 'static) {
+    fn push<Status>(&mut self, release: impl FnOnce() -> Status + 'static) {
         self.0.push(Box::new(|| _ = release()));
     }
 }
