@@ -4,6 +4,8 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
+use crate::task_error::{AnyError, TaskError};
+
 /// A result whose error is weftline's, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,6 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub(crate) type Caller = &'static Location<'static>;
 
 /// What went wrong. Displays the buffer or kernel by name, the offending value, the limit and the caller's line.
+///
+/// Where Rust task code returned an error, that is its [`source`](std::error::Error::source).
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -19,6 +23,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     caller: Option<Caller>,
+    source: Option<Arc<TaskError>>,
 }
 
 /// The class of an [`Error`], for programs to act on.
@@ -53,12 +58,21 @@ pub enum ErrorKind {
     DeviceLost,
     /// A driver or the operating system refused a call that should have worked.
     Driver,
+    /// This task was cancelled before it started, or one whose output it needed.
+    Cancelled,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), caller: None }))
+        Self(Arc::new(Details { kind, message: message.into(), caller: None, source: None }))
+    }
+
+    /// The failure of a task whose code returned `error`.
+    #[cold]
+    pub(crate) fn of_task(error: AnyError) -> Self {
+        let (message, source) = (error.to_string(), Some(Arc::new(TaskError::new(error))));
+        Self(Arc::new(Details { kind: ErrorKind::TaskFailed, message, caller: None, source }))
     }
 
     /// Names the call that caused this error, unless one is named already.
@@ -109,4 +123,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_ref()?.get()
+    }
+}

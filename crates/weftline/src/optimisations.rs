@@ -66,6 +66,8 @@ optimisations! {
     pools,
     /// A recording's consecutive commands on one device are replayed as one operation.
     graphs,
+    /// Several threads share a large copy to or from the program's own memory.
+    copy_threads,
 }
 
 impl Optimisations {

@@ -10,6 +10,7 @@ use crate::engine::{BufferCore, Engine, Size, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
 use crate::plan::Mode;
+use crate::wording::Count;
 
 /// With more ranges than this, a task's overlaps are found by sorting.
 const FEW_RANGES: usize = 16;
@@ -84,7 +85,7 @@ impl Access {
         Err(refusal(
             label,
             ErrorKind::OutOfBounds,
-            format_args!("the range {start}..{end} {fault} {buffer}, which has {} elements", buffer.len),
+            format_args!("the range {start}..{end} {fault} {buffer}, which has {}", Count(buffer.len, "element")),
         ))
     }
 

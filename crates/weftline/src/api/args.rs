@@ -15,7 +15,7 @@ use crate::backend::{Argument, Arguments};
 use crate::engine::{Engine, ParamCell, Task};
 use crate::error::{Error, ErrorKind, Result};
 
-/// A task's arguments, and how Rust code sees them. Tuples (up to 16) and `Vec`s nest, and flatten in order. Sealed.
+/// A task's arguments, and how Rust code sees them. Tuples (up to 16), arrays and `Vec`s nest, and flatten in order. Sealed.
 pub trait Args: IntoArgs<Self> + Sized + Send + 'static {
     /// What a host task or host kernel is given.
     type View<'a>;
@@ -272,6 +272,46 @@ impl<A: Args> Args for Vec<A> {
     fn view<'a>(from: &mut Unpacker<'a>) -> Self::View<'a> {
         let Unpacked::Count(count) = from.next() else { unreachable!("arguments are unpacked as they were packed") };
         (0..count).map(|_| A::view(from)).collect()
+    }
+}
+
+impl<A, I: IntoArgs<A>, const N: usize> IntoArgs<[A; N]> for [I; N] {
+    #[inline]
+    fn pack(self, into: &mut Packer<'_>) -> Result<()> {
+        self.into_iter().try_for_each(|args| args.pack(into))
+    }
+}
+
+impl<A: Args, const N: usize> Args for [A; N] {
+    type View<'a> = [A::View<'a>; N];
+
+    #[inline]
+    fn view<'a>(from: &mut Unpacker<'a>) -> Self::View<'a> {
+        std::array::from_fn(|_| A::view(from))
+    }
+}
+
+/// Device code takes it as a 64-bit integer: `ulong` in OpenCL, `size_t` in CUDA. It is never narrowed.
+impl IntoArgs<usize> for usize {
+    #[inline]
+    fn pack(self, into: &mut Packer<'_>) -> Result<()> {
+        (self as u64).pack(into)
+    }
+}
+
+#[cfg(target_pointer_width = "64")]
+impl IntoArgs<usize> for &Param<usize> {
+    fn pack(self, into: &mut Packer<'_>) -> Result<()> {
+        Param::<u64>(self.0.clone(), PhantomData).pack(into)
+    }
+}
+
+impl Args for usize {
+    type View<'a> = usize;
+
+    #[inline]
+    fn view<'a>(from: &mut Unpacker<'a>) -> usize {
+        from.value::<u64>() as usize
     }
 }
 

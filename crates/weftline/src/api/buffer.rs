@@ -9,13 +9,15 @@ use bytemuck::Pod;
 
 use super::access::Access;
 use super::guard::OpenWrite;
+use super::transfers::copy_task;
 use super::{
     HostWrite, OwnedHostWrite, PendingSnapshot, Reads, Snapshot, Writes, check_may_wait, label, recording, refusal,
 };
-use crate::engine::{BufferCore, Engine};
+use crate::engine::{BufferCore, Engine, Size};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::Label;
-use crate::plan::{MAX_ALIGNMENT, Mode};
+use crate::exec::{Label, Scope};
+use crate::plan::{MAX_ALIGNMENT, Mode, Strided};
+use crate::wording::Count;
 
 /// What a buffer may hold. Zero-sized types and alignments above 128 are refused when the buffer is made.
 pub trait Element: Pod + Send + Sync {}
@@ -47,7 +49,8 @@ impl<T: Element> Buffer<T> {
         let (size, limit) = (size_of::<T>(), isize::MAX as usize);
         let too_long = || len.checked_mul(size).is_none_or(|bytes| bytes > limit);
         let problem = unfit_element::<T>().or_else(|| {
-            too_long().then(|| format!("{len} elements of {size} bytes are more than the limit of {limit} bytes"))
+            too_long()
+                .then(|| format!("{len} elements of {} are more than the limit of {limit} bytes", Count(size, "byte")))
         });
         match problem {
             Some(problem) => Err(refusal(label, ErrorKind::InvalidArgument, problem)),
@@ -58,7 +61,7 @@ impl<T: Element> Buffer<T> {
     pub(super) fn from_slice(engine: &Arc<Engine>, data: &[T], label: Label) -> Result<Self> {
         let mut buffer = Self::zeros(engine, data.len(), label)?;
         let open = OpenWrite::begin(&buffer.core, 0..buffer.core.bytes(), Mode::Discard, label)?;
-        HostWrite::new(&mut buffer, open).copy_from_slice(data);
+        engine.copier.copy(data, &mut HostWrite::new(&mut buffer, open));
         Ok(buffer)
     }
 
@@ -165,10 +168,62 @@ impl<T: Element> Buffer<T> {
     /// A copy of all the values.
     ///
     /// # Errors
-    /// As for [`host_read`](Self::host_read).
+    /// As for [`host_read`](Self::host_read), and `OutOfMemory`.
     #[track_caller]
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        Ok(self.host_read(..)?.to_vec())
+        let (values, label) = (self.host_read(..)?, label("to_vec"));
+        self.core.engine.copier.to_vec(&values).map_err(|_| {
+            let message =
+                format_args!("there is no memory for a copy of {}, which has {}", self.core, Size(self.core.bytes()));
+            refusal(label, ErrorKind::OutOfMemory, message)
+        })
+    }
+
+    /// Copies the values of `range` into memory of the caller's. It waits as [`host_read`](Self::host_read) does.
+    ///
+    /// # Errors
+    /// `LengthMismatch`, and as for [`host_read`](Self::host_read). `into` is then unchanged.
+    #[track_caller]
+    pub fn read_into(&self, range: impl RangeBounds<usize>, into: &mut [T]) -> Result<()> {
+        let (label, access) = (label("read_into"), Access::new(&self.core, range, Mode::Read));
+        check_may_wait(label)?;
+        let len = access.bytes(label)?.len() / size_of::<T>();
+        if len != into.len() {
+            let message = format_args!(
+                "the range of {} has {}, but the slice has {}",
+                self.core,
+                Count(len, "element"),
+                into.len()
+            );
+            return Err(refusal(label, ErrorKind::LengthMismatch, message));
+        }
+        self.core.engine.copier.copy(&PendingSnapshot::new(access, label).wait_as(label)?, into);
+        Ok(())
+    }
+
+    /// A new buffer of `len` elements, which starts with this one's values as of this call and goes on with zeros. It
+    /// does not wait: the values are copied by a task, on a device that holds them, and a failure that spoils them is
+    /// passed on. This buffer stays as it is, and may be dropped at once.
+    ///
+    /// # Errors
+    /// As for [`Runtime::zeros`](crate::Runtime::zeros); `HostWriteAlive` or `OutOfMemory`; `InvalidArgument` inside
+    /// `record` or `group`.
+    #[track_caller]
+    pub fn resized(&self, len: usize) -> Result<Self> {
+        let (label, engine) = (label("resized"), &self.core.engine);
+        recording::check_outside(label)?;
+        let new = Self::zeros(engine, len, label)?;
+        let kept = 0..self.core.bytes().min(new.core.bytes());
+        let copy_on = |device| {
+            let mut task = copy_task(engine, device, (&self.core, kept.clone()), (&new.core, kept.clone()), label);
+            engine.submit(&Scope::new(), &mut task).map(drop)
+        };
+        if !kept.is_empty() {
+            // The host can do it where the device that holds the values has no room for two copies, or is lost.
+            let holder = engine.holder(&self.core, &Strided::from(kept.clone()), 0);
+            holder.and_then(|device| copy_on(device).ok()).map_or_else(|| copy_on(0), Ok)?;
+        }
+        Ok(new)
     }
 
     /// The caller has the buffer to itself.
@@ -182,6 +237,6 @@ impl<T: Element> Buffer<T> {
 
 impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer<{}>({}, {} elements)", std::any::type_name::<T>(), self.core, self.core.len)
+        write!(f, "Buffer<{}>({}, {})", std::any::type_name::<T>(), self.core, Count(self.core.len, "element"))
     }
 }

@@ -19,6 +19,7 @@ pub struct RuntimeBuilder {
     device_memory_limit: Option<u64>,
     zero_copy: bool,
     batching: bool,
+    copy_threads: Option<usize>,
     pressure: Pressure,
     kernel_cache: Option<PathBuf>,
     check: bool,
@@ -39,6 +40,7 @@ impl Default for RuntimeBuilder {
             device_memory_limit: None,
             zero_copy: true,
             batching: true,
+            copy_threads: None,
             pressure: Pressure { tasks: 65_536, superseded_bytes: 1 << 30 },
             kernel_cache,
             check: variable("WEFTLINE_CHECK").is_some_and(|value| value != "0"),
@@ -76,6 +78,12 @@ impl RuntimeBuilder {
     /// Whether runs of short launches go to the driver together. On by default.
     pub fn batching(self, on: bool) -> Self {
         Self { batching: on, ..self }
+    }
+
+    /// The most threads that share one large copy between a buffer and the program's own memory. By default one for each
+    /// core, up to 16. With 1, the calling thread does it all.
+    pub fn copy_threads(self, threads: usize) -> Self {
+        Self { copy_threads: Some(threads), ..self }
     }
 
     /// With more unfinished tasks than this, submitting waits for some to finish. 65,536 by default.
@@ -165,6 +173,7 @@ impl RuntimeBuilder {
             device_memory_limit: self.device_memory_limit,
             zero_copy: self.zero_copy,
             batching: self.batching && !self.profile,
+            copy_threads: self.copy_threads,
             pressure: self.pressure,
             cache: DiskCache { folder: self.kernel_cache },
             check: self.check,

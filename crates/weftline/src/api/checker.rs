@@ -137,9 +137,10 @@ impl Watched {
 
         if let Some(byte) = (0..MARGIN).chain(MARGIN + len..results[0].len()).find(changed) {
             return Err(format!(
-                "it wrote index {} of {subject}, outside the {} elements that were declared",
+                "it wrote index {} of {subject}, outside the {} that {} declared",
                 index(byte),
-                len / size
+                crate::wording::Count(len / size, "element"),
+                if len == size { "was" } else { "were" }
             ));
         }
         if let AnyView::Read(original) = original

@@ -1,6 +1,7 @@
 //! A device's handle.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::Queue;
@@ -85,6 +86,21 @@ impl Device {
     #[inline]
     pub(super) fn info(&self) -> &DeviceInfo {
         &self.engine().devices[self.index]
+    }
+}
+
+/// Two handles are equal if they are of the same device of the same runtime.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.owner, &other.owner) && self.index == other.index
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (Arc::as_ptr(&self.owner), self.index).hash(state);
     }
 }
 

@@ -72,6 +72,19 @@ impl Event {
         matches!(&self.0, Source::Submitted(engine, ticket) if engine.exec.look(ticket))
     }
 
+    /// Drops the command if it has not started, and says whether it did. Of a group or a replay, it drops the commands
+    /// that have not. It never waits.
+    ///
+    /// A dropped command ends once those that it follows have, with `Cancelled`. That poisons what it would have
+    /// written, so its readers are skipped too, but no `wait` of a queue or of the runtime returns it. A command has
+    /// started once a host thread or a driver has been given it. A driver is given work as soon as only that device's own
+    /// work holds it back, up to some hundreds of commands ahead.
+    #[track_caller]
+    pub fn cancel(&self) -> bool {
+        let by = label("Event::cancel").caller;
+        matches!(&self.0, Source::Submitted(engine, ticket) if engine.exec.cancel(ticket, by) > 0)
+    }
+
     fn wait_as(&self, label: Label) -> Result<()> {
         let (engine, ticket) = self.waitable(label)?;
         let _waiting = trace_wait(engine, ticket, label);

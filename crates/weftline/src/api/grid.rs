@@ -101,3 +101,9 @@ impl From<usize> for Grid {
         Self::new([items])
     }
 }
+
+impl<const N: usize> From<[usize; N]> for Grid {
+    fn from(items: [usize; N]) -> Self {
+        Self::new(items)
+    }
+}

@@ -10,7 +10,7 @@ use super::args::Packer;
 use super::grid::refuse_launch;
 use super::outcome::run_task_code;
 use super::unpack::Unpacker;
-use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, checker, label, refusal, signature};
+use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, checker, refusal, signature};
 use crate::backend::{Function, Geometry, Launch, Region, Work, host};
 use crate::engine::{Action, Built, Engine, Task};
 use crate::error::{ErrorKind, Result};
@@ -80,22 +80,6 @@ impl Queue {
             geometry,
             arguments: std::mem::take(&mut packer.arguments),
         }))
-    }
-
-    /// Runs `body` on a host thread, whatever this queue's device, once its ranges are ready. It may block, use rayon and
-    /// submit more work, but may not wait for any. If it returns an error or panics, the ranges that it writes are
-    /// poisoned.
-    ///
-    /// # Errors
-    /// `OutOfBounds`, `Aliased`, `InvalidArgument`, `OutOfMemory` or `HostWriteAlive`.
-    #[track_caller]
-    pub fn host_task<A: Args, R: Outcome>(
-        &self,
-        args: A,
-        body: impl for<'a> FnMut(A::View<'a>) -> R + Send + 'static,
-    ) -> Result<Event> {
-        let label = self.admit(label("host_task"))?;
-        self.submit(&mut host_task(self.engine(), args, body, label)?)
     }
 }
 

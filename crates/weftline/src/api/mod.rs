@@ -15,6 +15,7 @@ mod fault_tests;
 mod graph;
 mod grid;
 mod guard;
+mod host_tasks;
 mod kernel;
 mod launch;
 mod native;

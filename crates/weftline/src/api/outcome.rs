@@ -11,7 +11,7 @@ pub trait Outcome {
 }
 
 /// Unnameable outside the crate, which seals [`Outcome`].
-pub struct Reason(String);
+pub struct Reason(Error);
 
 impl Outcome for () {
     fn failure(self) -> Option<Reason> {
@@ -21,7 +21,7 @@ impl Outcome for () {
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> Outcome for Result<(), E> {
     fn failure(self) -> Option<Reason> {
-        self.err().map(|error| Reason(error.into().to_string()))
+        self.err().map(|error| Reason(Error::of_task(error.into())))
     }
 }
 
@@ -30,9 +30,10 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> Outcome for Result<(), E
 pub(super) fn run_task_code<R: Outcome>(code: impl FnOnce() -> R) -> Result<()> {
     let reason = catch_unwind(AssertUnwindSafe(|| code().failure())).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        let reason = Reason(format!("it panicked: {}", text.unwrap_or("with no message")));
+        let reason =
+            Reason(Error::new(ErrorKind::TaskFailed, format!("it panicked: {}", text.unwrap_or("with no message"))));
         crate::exec::drop_panic(payload);
         Some(reason)
     });
-    reason.map_or(Ok(()), |Reason(reason)| Err(Error::new(ErrorKind::TaskFailed, reason)))
+    reason.map_or(Ok(()), |Reason(reason)| Err(reason))
 }

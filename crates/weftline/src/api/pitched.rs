@@ -10,6 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::exec::{Label, Tally};
 use crate::ids::MemoryId;
 use crate::plan::{Mode, Strided};
+use crate::wording::Count;
 
 /// The shape of a [`Queue::copy_pitched`], in elements. A pitch is the distance from the start of one row or slice to
 /// the start of the next.
@@ -74,7 +75,8 @@ impl Tile {
         let slice_pitch = if slices == 1 { row_pitch.saturating_mul(rows) } else { pitch[1] };
         if row_pitch < width || slice_pitch < row_pitch.saturating_mul(rows) {
             let message = format_args!(
-                "the {side}'s pitches, {row_pitch} and {slice_pitch}, are too small for {rows} rows of {width}"
+                "the {side}'s pitches, {row_pitch} and {slice_pitch}, are too small for {} of {width}",
+                Count(rows, "row")
             );
             return Err(refusal(task.label, ErrorKind::InvalidArgument, message));
         }
@@ -84,7 +86,8 @@ impl Tile {
             .saturating_add(width);
         if reach > span.range.len() / size {
             let message = format_args!(
-                "the copy spans {reach} elements, but the {side} range of {buffer} has {}",
+                "the copy spans {}, but the {side} range of {buffer} has {}",
+                Count(reach, "element"),
                 span.range.len() / size
             );
             return Err(refusal(task.label, ErrorKind::LengthMismatch, message));

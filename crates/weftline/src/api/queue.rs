@@ -1,7 +1,7 @@
 //! Queues: where a checked task goes, and the commands that only order others.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::event::Source;
 use super::recording::{self, Recording};
@@ -9,6 +9,7 @@ use super::{Device, Event, Graph, check_may_wait, label, refusal};
 use crate::engine::{Action, Engine, Program, Task};
 use crate::error::{Caller, ErrorKind, Result};
 use crate::exec::{Label, Scope, Start};
+use crate::plan::Pin;
 
 /// Where tasks run, and the scope of [`barrier`](Self::barrier) and [`wait`](Self::wait). Only data and barriers order
 /// tasks: two on one queue may run at once, and two on different queues never race.
@@ -37,6 +38,10 @@ impl Queue {
 
     pub(super) fn is_recording(&self) -> bool {
         self.recording.is_some()
+    }
+
+    pub(super) fn may_be_replayed(&self) -> bool {
+        self.recording.as_ref().is_some_and(|recording| recording.is_replayed)
     }
 
     /// This same queue, or recording, placing its tasks on another device.
@@ -87,7 +92,7 @@ impl Queue {
     #[track_caller]
     pub fn group(&self, body: impl FnOnce(&Queue) -> Result<()>) -> Result<Event> {
         let label = self.admit(label("group"))?;
-        self.submit_all(self.collect(body)?, label)
+        self.submit_all(self.collect(self.may_be_replayed(), body)?, label)
     }
 
     /// Records commands, to be replayed any number of times. `body` gets a queue on which each call is checked as if it
@@ -104,7 +109,7 @@ impl Queue {
         if self.recording.is_some() {
             return Err(refusal(label, ErrorKind::InvalidArgument, "recordings do not nest; use `group`"));
         }
-        Ok(Graph::new(self.clone(), Program::graph(self.engine(), self.collect(body)?)))
+        Ok(Graph::new(self.clone(), Program::graph(self.engine(), self.collect(true, body)?)))
     }
 
     /// Waits for the work submitted to this queue so far.
@@ -125,6 +130,13 @@ impl Queue {
         }
         let _waiting = self.engine().exec.trace_wait_for_all(label, Some(&self.scope));
         self.engine().exec.wait_for_all(Some(&self.scope))
+    }
+
+    /// Drops this queue's tasks that have not started, as [`Event::cancel`] does, and gives their number. The queue stays
+    /// usable. It never waits.
+    #[track_caller]
+    pub fn cancel(&self) -> usize {
+        self.engine().exec.cancel_all(&self.scope, label("Queue::cancel").caller)
     }
 
     #[inline]
@@ -171,6 +183,11 @@ impl Queue {
         Ok(Event(Source::Submitted(self.engine().clone(), self.engine().submit_external(&self.scope, task, start)?)))
     }
 
+    /// The queue is not recording.
+    pub(super) fn submit_on_snapshot(&self, task: &mut Task, pins: &OnceLock<Vec<Pin>>) -> Result<Event> {
+        Ok(Event(Source::Submitted(self.engine().clone(), self.engine().submit_on_snapshot(&self.scope, task, pins)?)))
+    }
+
     /// Submits or records all the tasks, or none.
     pub(super) fn submit_all(&self, tasks: Vec<Task>, label: Label) -> Result<Event> {
         let Some(recording) = &self.recording else { return self.run(&Program::group(tasks), label) };
@@ -182,8 +199,10 @@ impl Queue {
         Ok(Event(Source::Submitted(self.engine().clone(), self.engine().run(&self.scope, program, label)?)))
     }
 
-    fn collect(&self, body: impl FnOnce(&Queue) -> Result<()>) -> Result<Vec<Task>> {
-        Recording::run(self.recording.clone(), |recording| body(&Self { recording: Some(recording), ..self.clone() }))
+    fn collect(&self, is_replayed: bool, body: impl FnOnce(&Queue) -> Result<()>) -> Result<Vec<Task>> {
+        Recording::run(self.recording.clone(), is_replayed, |recording| {
+            body(&Self { recording: Some(recording), ..self.clone() })
+        })
     }
 }
 

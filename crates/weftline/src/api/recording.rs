@@ -15,6 +15,8 @@ use crate::exec::Label;
 pub(super) struct Recording {
     id: u64,
     outer: Option<Arc<Recording>>,
+    /// It is the body of a `record`, or lies inside one.
+    pub is_replayed: bool,
     /// `None` once the body has ended.
     tasks: Mutex<Option<Vec<Task>>>,
 }
@@ -28,7 +30,11 @@ pub(super) fn check_outside(label: Label) -> Result<()> {
 
 impl Recording {
     /// The tasks that `code` adds, if it succeeds.
-    pub fn run(outer: Option<Arc<Self>>, code: impl FnOnce(Arc<Self>) -> Result<()>) -> Result<Vec<Task>> {
+    pub fn run(
+        outer: Option<Arc<Self>>,
+        is_replayed: bool,
+        code: impl FnOnce(Arc<Self>) -> Result<()>,
+    ) -> Result<Vec<Task>> {
         /// Ends the body even if it panics.
         struct Open(Arc<Recording>);
         impl Drop for Open {
@@ -38,7 +44,8 @@ impl Recording {
         }
 
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let recording = Arc::new(Self { id: NEXT.fetch_add(1, Relaxed), outer, tasks: Mutex::new(Some(Vec::new())) });
+        let recording =
+            Arc::new(Self { id: NEXT.fetch_add(1, Relaxed), outer, is_replayed, tasks: Mutex::new(Some(Vec::new())) });
         let open = Open(recording.clone());
         body::run_in(Some(recording.id), || code(recording)).map(|()| open.0.end())
     }

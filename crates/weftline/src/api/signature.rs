@@ -3,6 +3,7 @@
 use std::any::TypeId;
 
 use crate::backend::{Dialect, Parameter, ParameterKind};
+use crate::wording::{Count, article};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Passing {
@@ -55,7 +56,7 @@ impl ArgType {
         match self.passing {
             Passing::Range => format!("a range{of}"),
             Passing::Local => format!("local memory{of}"),
-            Passing::Value => format!("a {}-byte value{of}", self.size),
+            Passing::Value => format!("{} {}-byte value{of}", article(self.size as usize), self.size),
         }
     }
 
@@ -99,9 +100,10 @@ pub(super) fn check(arguments: &[ArgType], parameters: &[Parameter], dialect: &D
     let passed: Vec<_> = arguments.iter().enumerate().filter(is_parameter).collect();
     if passed.len() != parameters.len() {
         return Err(format!(
-            "the device code takes {} parameters, but {} arguments were given",
-            parameters.len(),
-            passed.len()
+            "the device code takes {}, but {} {} given",
+            Count(parameters.len(), "parameter"),
+            Count(passed.len(), "argument"),
+            if passed.len() == 1 { "was" } else { "were" }
         ));
     }
     let Some(((index, argument), parameter)) =
@@ -120,6 +122,6 @@ pub(super) fn check(arguments: &[ArgType], parameters: &[Parameter], dialect: &D
         (Some(type_name), None) => format!("`{space}{type_name}`"),
         (None, _) => format!("a {space}parameter"),
     };
-    let size = parameter.size.map(|size| format!(" of {size} bytes")).unwrap_or_default();
+    let size = parameter.size.map(|size| format!(" of {}", Count(size, "byte"))).unwrap_or_default();
     Err(format!("argument {index} is {}, but the device code takes {declared}{size}", argument.describe()))
 }

@@ -11,6 +11,7 @@ use crate::error::{ErrorKind, Result};
 use crate::exec::{Label, Tally};
 use crate::ids::MemoryId;
 use crate::plan::{Mode, overlap};
+use crate::wording::Count;
 
 /// A fill that no driver can do starts from this much of its pattern, made on the host, and doubles it on the device.
 const SEED_BYTES: usize = 16 << 10;
@@ -168,7 +169,10 @@ fn check_length(task: &Task, elements: usize, source: impl std::fmt::Display) ->
     match span.range.len() / buffer.element_size {
         room if room == elements => Ok(()),
         room => {
-            let message = format_args!("{source} has {elements} elements, but the target range of {buffer} has {room}");
+            let message = format_args!(
+                "{source} has {}, but the target range of {buffer} has {room}",
+                Count(elements, "element")
+            );
             Err(refusal(task.label, ErrorKind::LengthMismatch, message))
         }
     }

@@ -1,12 +1,12 @@
 //! The host's own reads and writes. Neither is an operation, which is why nothing can wait for one.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::bridge::Bridge;
-use super::{BufferCore, Engine, Stop};
+use super::{BufferCore, Engine, Stop, Task};
 use crate::error::Result;
-use crate::exec::{Label, Ticket};
+use crate::exec::{Label, Scope, Ticket};
 use crate::ids::{MemoryId, OpId, Status};
 use crate::memory::Backing;
 use crate::plan::{Mode, Pin, Planner, Purpose, Request, Span, Strided, is_sliver};
@@ -115,6 +115,21 @@ impl Engine {
         if let Some(ticket) = read.ready.as_ref().filter(|ticket| read.owns_operation && !ticket.is_done()) {
             self.abandoned.lock().add(ticket.clone());
         }
+    }
+
+    /// Submits a host task that only reads, and pins what it reads, so that later writers go to other blocks and do not
+    /// follow it. It is still a user of its blocks, so those that are superseded count towards back-pressure.
+    pub fn submit_on_snapshot(&self, scope: &Scope, task: &mut Task, pins: &OnceLock<Vec<Pin>>) -> Result<Ticket> {
+        self.transact(task.label, Some(scope), true, |planner, bridge| {
+            let request = Request { purpose: Purpose::Snapshot, ..task.request() };
+            planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, &task.buffers))?;
+            let spans = task.spans.iter().enumerate().filter(|(_, span)| !span.range.is_empty());
+            pins.get_or_init(|| {
+                spans.map(|(index, span)| planner.pin(planner.places()[index].block, &span.bytes()).0).collect()
+            });
+            let work = std::mem::take(&mut task.work);
+            Ok(bridge.add_task(planner, task, work, &[]))
+        })
     }
 
     /// Gives the caller the only use of the bytes until `end_host_write`. The caller has the buffer's handle to itself,

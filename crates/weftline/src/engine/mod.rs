@@ -41,6 +41,7 @@ use crate::exec::{self, Executor, Label, Scope, Start, Ticket};
 use crate::ids::MemoryId;
 use crate::optimisations::Optimisations;
 use crate::plan::{Need, Planner, Probe, Strided};
+use crate::sys::Copier;
 use crate::trace::Reason;
 
 /// The fewest requests and failures between two sweeps of the failed operations.
@@ -56,6 +57,7 @@ pub(crate) struct Engine {
     cache: DiskCache,
     pub check: bool,
     pub optimisations: Optimisations,
+    pub copier: Copier,
 }
 
 struct Planning {

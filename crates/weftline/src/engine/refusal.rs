@@ -57,7 +57,7 @@ impl std::fmt::Display for Size {
                     self.0
                 )
             }
-            None => write!(f, "{} bytes", self.0),
+            None => write!(f, "{}", crate::wording::Count(self.0, "byte")),
         }
     }
 }

@@ -12,7 +12,11 @@ use crate::exec::{self, Executor, Observer, Pressure};
 use crate::ids::MemoryId;
 use crate::optimisations::Optimisations;
 use crate::plan::{MemoryLimits, Planner};
+use crate::sys::Copier;
 use crate::trace::Tracer;
+
+/// More threads than this only compete for the bandwidth of memory.
+const MOST_COPY_THREADS: usize = 16;
 
 pub(crate) struct Settings {
     pub drivers: Vec<Arc<dyn Driver>>,
@@ -21,6 +25,7 @@ pub(crate) struct Settings {
     pub device_memory_limit: Option<u64>,
     pub zero_copy: bool,
     pub batching: bool,
+    pub copy_threads: Option<usize>,
     pub pressure: Pressure,
     pub cache: DiskCache,
     pub check: bool,
@@ -45,6 +50,8 @@ impl Engine {
             (std::thread::available_parallelism().map_or(1, usize::from), crate::sys::memory_bytes());
         let mut optimisations = Optimisations::from_environment()?;
         optimisations.batching &= settings.batching;
+        let threads = settings.copy_threads.unwrap_or(cores.min(MOST_COPY_THREADS));
+        let copier = Copier { threads: if optimisations.copy_threads { threads } else { 1 } };
         let host_memory = host_allocator(&settings);
         let shared_family =
             host_memory.as_ref().map(|driver| driver.description()).filter(|d| d.host_memory == HostMemory::Shared);
@@ -95,6 +102,7 @@ impl Engine {
             planning,
             exec,
             devices,
+            copier,
             abandoned: Default::default(),
             cache: settings.cache,
             check: settings.check,

@@ -27,6 +27,7 @@
 //!
 //! A sender is not a lock: a thread that finds it gone leaves the work to its holder, and never waits.
 
+mod cancel;
 mod device;
 mod durations;
 mod exit;

@@ -33,6 +33,8 @@ pub(super) struct Op {
     pub label: Option<Label>,
     /// Of an external operation, until it is ready.
     pub start: Option<Start>,
+    /// It is external, and its owner has it.
+    pub is_handed_over: bool,
 }
 
 impl Payload for Op {
@@ -40,6 +42,7 @@ impl Payload for Op {
     fn reset(&mut self) {
         (self.taken_by, self.is_task, self.tally, self.launch_key, self.label) =
             (None, false, Tally::Nothing, None, None);
+        self.is_handed_over = false;
         match Arc::get_mut(&mut self.result) {
             Some(unshared) => *unshared = ResultCell::default(),
             None => self.result = Arc::default(),

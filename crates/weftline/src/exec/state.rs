@@ -18,7 +18,7 @@ use super::site::{DeviceId, PerDevice, Site};
 use super::stats::Stats;
 use super::ticket::{Ticket, Wakers};
 use crate::backend::{Region, Route};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place};
 use crate::memory::{Blocks, Pool, Storage};
 
@@ -285,6 +285,11 @@ impl State {
         self.graph.fail(id, self.blame(id, error), false);
     }
 
+    /// See [`Graph::cancel`].
+    pub fn cancel(&mut self, id: OpId, error: Error) {
+        self.graph.cancel(id, error);
+    }
+
     fn blame(&self, id: OpId, error: Error) -> Error {
         match self.graph[id].label {
             Some(label) => error.about(format_args!("`{}` failed", label.name)).at(label.caller),
@@ -327,7 +332,9 @@ impl State {
         let failure = self.graph.failure(id).cloned();
         // A command that a driver refused has not run, and nor, for the statistics, has a poisoned one.
         let has_run = failure.as_ref().is_none_or(|failure| {
-            failure.sequence == self.graph.sequence(id) && (failure.is_late || self.graph.site(id) == Site::Host)
+            failure.sequence == self.graph.sequence(id)
+                && (failure.is_late || self.graph.site(id) == Site::Host)
+                && failure.error.kind() != ErrorKind::Cancelled
         });
         let op = &mut self.graph[id];
         if has_run {

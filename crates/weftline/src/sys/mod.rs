@@ -1,5 +1,6 @@
 //! Everything that differs between operating systems and processors. No other module asks which it runs on.
 
+mod copy;
 mod cpu_clock;
 mod exit;
 mod files;
@@ -8,6 +9,7 @@ pub(crate) mod libraries;
 mod memory;
 mod prefetch;
 
+pub(crate) use self::copy::Copier;
 pub(crate) use self::cpu_clock::CpuClock;
 pub(crate) use self::exit::at_exit;
 pub(crate) use self::files::{open_as_only_writer, stamp_access};

@@ -6,12 +6,15 @@
 
 mod bad_input;
 mod batching;
+mod cancelling;
 mod compilers;
+mod conveniences;
 mod failures;
 mod futures;
 mod graphs;
 mod guards;
 mod host_runs;
+mod host_tasks;
 mod kernels;
 mod lifetimes;
 mod long_runs;

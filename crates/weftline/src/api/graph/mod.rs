@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Buffer, Element, Event, Queue, label, recording, refusal};
 use crate::engine::Program;
 use crate::error::{ErrorKind, Result};
+use crate::wording::Count;
 
 /// Commands from [`Queue::record`], checked once and replayed at little cost. It keeps its buffers alive, and may be
 /// dropped while it runs.
@@ -68,7 +69,7 @@ impl Graph {
             ));
         }
         if recorded.len != new.len {
-            let message = format_args!("{recorded} has {} elements, but {new} has {}", recorded.len, new.len);
+            let message = format_args!("{recorded} has {}, but {new} has {}", Count(recorded.len, "element"), new.len);
             return Err(refusal(label, ErrorKind::LengthMismatch, message));
         }
         if !self.program.rebind(recorded, new) {

@@ -334,6 +334,11 @@ impl<P: Payload> OpGraph<P> {
         }
     }
 
+    /// Has an operation skipped as if it had failed, though no wait for its queue or the runtime will say so.
+    pub fn cancel(&mut self, id: OpId, error: Error) {
+        self.poison(id, Failure::new(self.sequence(id), error, false));
+    }
+
     /// Marks all that needs the operation's output at once, so that a node's `failure` is always up to date. Of two causes,
     /// the earlier in the order of submission wins, whichever is found first.
     #[cold]
@@ -448,6 +453,13 @@ impl<P: Payload> OpGraph<P> {
 
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
+    }
+
+    /// The unfinished operations of a queue, in the order of submission.
+    pub fn of_queue(&self, queue: QueueId) -> Vec<OpId> {
+        let mut ops: Vec<_> = self.slots.ids().filter(|id| self.queue(*id) == queue).collect();
+        ops.sort_unstable_by_key(|id| self.sequence(*id));
+        ops
     }
 
     pub fn last_sequence(&self) -> u64 {

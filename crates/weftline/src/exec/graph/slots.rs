@@ -38,6 +38,10 @@ impl<P: Payload> Slots<P> {
         self.len == 0
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = OpId> {
+        self.slots.iter().map(|slot| slot.id).filter(|id| *id != OpId::NONE)
+    }
+
     pub fn prefetches(&self) -> bool {
         self.prefetches
     }

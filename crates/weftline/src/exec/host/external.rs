@@ -44,6 +44,7 @@ impl Externals {
     pub fn hand_over(&mut self, graph: &mut Graph, id: OpId, is_observed: bool) -> ReadyExternal {
         let observed = is_observed.then(|| (self.0.insert(()), Instant::now()));
         let poison = graph.failure(id).map(|failure| failure.error.clone());
+        graph[id].is_handed_over = true;
         let job = &mut graph[id].job;
         // `extra` may share its blocks' storage, which the end of the operation is to give back.
         let (command, extra) = (&mut *job.command, job.extra.take());
