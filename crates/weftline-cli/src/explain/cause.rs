@@ -86,7 +86,7 @@ pub fn of_wait(trace: &Trace, index: usize) -> (String, Option<String>) {
     let largest = path::shares(trace, &steps).into_iter().next();
     let said = |share: &Share| is_named && share.count == 1 && steps[share.longest].spent == Spent::Running(named);
     let behind = largest.filter(|share| !said(share)).map(|share| {
-        let tie = Some(&share).filter(|share| share.count == 1).and_then(|share| tie(trace, &steps[..=share.longest]));
+        let tie = tie(trace, &steps[..=share.latest]).map(|tie| format!(", {}which {tie}", if share.count > 1 { "the last of " } else { "" }));
         format!("{} of that went to {}{}", Time(share.time), of_share(trace, &steps, &share), tie.unwrap_or_default())
     });
     (sentence, behind)
@@ -112,7 +112,7 @@ fn awaited(trace: &Trace, last: usize, start: u64) -> usize {
     chain.into_iter().rfind(|index| trace.ops[*index].kind != Kind::Join).unwrap_or(last)
 }
 
-/// Why the operation of the last step held up the program's next command on the path.
+/// Why the operation of the last step held up the program's next command on the path, as it follows "which".
 fn tie(trace: &Trace, steps: &[Step]) -> Option<String> {
     let Spent::Running(first) = steps.last()?.spent else { return None };
     let path: Vec<_> = path::operations(steps).collect();
@@ -121,14 +121,14 @@ fn tie(trace: &Trace, steps: &[Step]) -> Option<String> {
         let op = &trace.ops[index];
         if !op.after.contains(&earlier) {
             let track = &trace.tracks[&op.track];
-            return Some(format!(", which was ahead of {} on `{track}`", trace.describe(op)));
+            return Some(format!("was ahead of {} on `{track}`", trace.describe(op)));
         } else if op.kind == Kind::Barrier {
             barrier = barrier.or(Some(&op.call.place));
         } else if op.kind == Kind::Allocate {
-            return Some(format!(", whose memory was needed for {}", op.call.place));
+            return Some(format!("held memory that was needed for {}", op.call.place));
         } else if !op.is_implicit && op.kind != Kind::Join {
             return Some(match barrier {
-                Some(barrier) => format!(", which {} follows because of the barrier at {barrier}", op.call),
+                Some(barrier) => format!("{} follows because of the barrier at {barrier}", op.call),
                 None => conflict(trace, culprit, op),
             });
         }
@@ -140,12 +140,12 @@ fn tie(trace: &Trace, steps: &[Step]) -> Option<String> {
 fn conflict(trace: &Trace, earlier: &Op, later: &Op) -> String {
     let pairs = || earlier.uses.iter().flat_map(|a| later.uses.iter().filter(|b| a.overlaps(b)).map(move |b| (a, b)));
     if earlier.is_implicit {
-        format!(", which {} needs", later.call)
+        format!("{} needs", later.call)
     } else if let Some((written, _)) = pairs().find(|(a, _)| a.writes()) {
-        format!(", which writes `{}` before {} uses it", trace.range(written), later.call)
+        format!("writes `{}` before {} uses it", trace.range(written), later.call)
     } else if let Some((read, _)) = pairs().find(|(_, b)| b.writes()) {
-        format!(", which reads `{}` before {} may write it", trace.range(read), later.call)
+        format!("reads `{}` before {} may write it", trace.range(read), later.call)
     } else {
-        format!(", which {} follows", later.call)
+        format!("{} follows", later.call)
     }
 }

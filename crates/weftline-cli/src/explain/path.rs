@@ -69,9 +69,40 @@ impl Walk {
     }
 }
 
+/// An async task goes on on any thread, and may end there while another is parked in `block_on` for it, which no trace
+/// shows. So what a thread did next may have been waiting for any future, unless it was submitting work meanwhile.
+struct Awaits {
+    /// The waits of futures, by their ends.
+    waits: Vec<usize>,
+    /// When each thread submitted something, in order.
+    submissions: HashMap<u32, Vec<Nanos>>,
+}
+
+impl Awaits {
+    fn of(trace: &Trace) -> Self {
+        let is_future = |wait: &usize| trace.tracks.get(&trace.waits[*wait].track).is_some_and(|name| name.starts_with("futures "));
+        let (waits, mut submissions) = (Vec::from_iter((0..trace.waits.len()).filter(is_future)), HashMap::<_, Vec<_>>::new());
+        if !waits.is_empty() {
+            trace.ops.iter().for_each(|op| submissions.entry(op.thread).or_default().push(op.submitted));
+            submissions.values_mut().for_each(|times| times.sort_unstable());
+        }
+        Self { waits, submissions }
+    }
+
+    /// The last future to end by `time`, if `thread` submitted nothing while it waited.
+    fn that_may_have_woken(&self, trace: &Trace, thread: u32, time: Nanos) -> Option<usize> {
+        let ended = self.waits.partition_point(|wait| trace.waits[*wait].times.end <= time);
+        let (wait, submitted) = (*self.waits[..ended].last()?, self.submissions.get(&thread).map_or(&[][..], Vec::as_slice));
+        let times = &trace.waits[wait].times;
+        let next = submitted.get(submitted.partition_point(|at| *at <= times.start));
+        next.is_none_or(|at| *at >= times.end).then_some(wait)
+    }
+}
+
 fn walk(trace: &Trace, mut point: Point, times: Range<Nanos>) -> Vec<Step> {
     let mut waits_of = HashMap::<u32, Vec<usize>>::new();
     trace.waits.iter().enumerate().for_each(|(index, wait)| waits_of.entry(wait.thread).or_default().push(index));
+    let awaits = Awaits::of(trace);
     let (mut walk, mut seen) = (Walk { steps: Vec::new(), left: times }, HashSet::new());
     // Only a damaged trace leads in a circle.
     while !walk.left.is_empty() && (matches!(point, Point::Thread(_)) || seen.insert(point)) {
@@ -94,9 +125,11 @@ fn walk(trace: &Trace, mut point: Point, times: Range<Nanos>) -> Vec<Step> {
             Point::Thread(thread) => {
                 let waits = waits_of.get(&thread).map_or(&[][..], Vec::as_slice);
                 let earlier = &waits[..waits.partition_point(|wait| trace.waits[*wait].times.end <= walk.left.end)];
-                walk.back_to(earlier.last().map_or(0, |wait| trace.waits[*wait].times.end), Spent::Program(thread));
-                let Some(wait) = earlier.last() else { break };
-                Point::Wait(*wait)
+                // Waits are in the order of their ends.
+                let wait = earlier.last().copied().max(awaits.that_may_have_woken(trace, thread, walk.left.end));
+                walk.back_to(wait.map_or(0, |wait| trace.waits[wait].times.end), Spent::Program(thread));
+                let Some(wait) = wait else { break };
+                Point::Wait(wait)
             }
         };
     }
@@ -125,6 +158,8 @@ fn through_op(trace: &Trace, index: usize, walk: &mut Walk) -> Point {
 pub struct Share {
     /// The position of the longest of them among the steps.
     pub longest: usize,
+    /// And that of the last in time.
+    pub latest: usize,
     pub count: usize,
     pub time: Nanos,
     pub start: Nanos,
@@ -142,7 +177,7 @@ pub fn shares(trace: &Trace, steps: &[Step]) -> Vec<Share> {
             Spent::Program(thread) => (None, None, thread),
         };
         let key = (std::mem::discriminant(spent), call, reason, thread);
-        let share = shares.entry(key).or_insert(Share { longest: position, count: 0, time: 0, start: 0 });
+        let share = shares.entry(key).or_insert(Share { longest: position, latest: position, count: 0, time: 0, start: 0 });
         if length(times) > length(&steps[share.longest].times) {
             share.longest = position;
         }

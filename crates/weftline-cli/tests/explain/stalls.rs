@@ -156,3 +156,36 @@ fn back_pressure_is_named_with_the_task_behind_it() {
     let wait = "`next` at * waited * for unfinished work to fall below the runtime's limits";
     assert_cause(&report, &[wait, "* of that went to `host_task` at * on host*"], "`host_task` at * on host");
 }
+
+#[test]
+fn a_wait_behind_several_runs_of_one_task_still_says_why() {
+    let report = planted(plain(), |_, runtime, queue, culprit, victim| {
+        let (mut y, steps) = (buffer(runtime, "y"), culprit.steps);
+        let (mut culprit, order) = (Some(culprit), buffer(runtime, "order"));
+        for _ in 0..3 {
+            let culprit = culprit.take();
+            let save = move |_: (&[u32], &mut [u32])| match culprit {
+                Some(culprit) => culprit.stall(),
+                None => (0..steps / 64).for_each(|step| _ = std::hint::black_box(step)),
+            };
+            queue.host_task_once("save", (y.read(..), order.read_write(..)), save).unwrap();
+        }
+        queue.named_host_task("clear", y.discard_write(..), |y| y.fill(0)).unwrap();
+        victim(&mut || drop(y.host_read_write(..).unwrap()));
+    });
+    let why = "* of that went to 3 runs of `save` at * on host, the last of which reads `y[0..4096]` before `clear` at * may write it";
+    assert_like(&section(&report, "Longest host waits"), &[why]);
+}
+
+#[test]
+fn a_thread_that_is_parked_while_an_async_task_waits_is_not_blamed() {
+    let report = planted(plain(), |simulator, runtime, queue, culprit, victim| {
+        let y = buffer(runtime, "y");
+        culprit.play(simulator, "blur");
+        let blurred = bump(queue, "blur", &y);
+        // As under `block_on`: the task runs elsewhere, and this thread waits for it where the trace cannot see.
+        victim(&mut || std::thread::scope(|scope| drop(scope.spawn(|| pollster::block_on(blurred.clone()).unwrap()))));
+        bump(queue, "tidy", &y).wait().unwrap();
+    });
+    assert_cause(&report, &["`await` at * waited * for `blur` at *"], "`blur` at * on sim:0");
+}
