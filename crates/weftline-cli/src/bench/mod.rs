@@ -37,6 +37,9 @@ pub struct Options {
     /// A Matrix Market file for `cg` [default: a Poisson problem]
     #[arg(long, value_name = "FILE")]
     matrix: Option<PathBuf>,
+    /// Makes this process one sample of `first-launches`
+    #[arg(long, hide = true, value_name = "SIDE")]
+    first_launches_of: Option<workloads::Side>,
     /// What to measure [default: all that apply to the device]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
@@ -97,6 +100,10 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let siblings = runtime.devices().iter().filter(|other| other.backend() == device.backend());
     let ordinal = siblings.take_while(|other| other.selector() != device.selector()).count();
     let bench = Bench { options, device, ordinal };
+
+    if let Some(side) = options.first_launches_of {
+        return Ok(writeln!(out, "{}", serde_json::json!(workloads::first_launches_here(&bench, side)?))?);
+    }
 
     let mut chosen = options.workloads.clone();
     for workload in &chosen {

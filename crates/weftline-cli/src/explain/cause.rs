@@ -86,7 +86,8 @@ pub fn of_wait(trace: &Trace, index: usize) -> (String, Option<String>) {
     let largest = path::shares(trace, &steps).into_iter().next();
     let said = |share: &Share| is_named && share.count == 1 && steps[share.longest].spent == Spent::Running(named);
     let behind = largest.filter(|share| !said(share)).map(|share| {
-        let tie = tie(trace, &steps[..=share.latest]).map(|tie| format!(", {}which {tie}", if share.count > 1 { "the last of " } else { "" }));
+        let tie = tie(trace, &steps[..=share.latest])
+            .map(|tie| format!(", {}which {tie}", if share.count > 1 { "the last of " } else { "" }));
         format!("{} of that went to {}{}", Time(share.time), of_share(trace, &steps, &share), tie.unwrap_or_default())
     });
     (sentence, behind)

@@ -80,8 +80,10 @@ struct Awaits {
 
 impl Awaits {
     fn of(trace: &Trace) -> Self {
-        let is_future = |wait: &usize| trace.tracks.get(&trace.waits[*wait].track).is_some_and(|name| name.starts_with("futures "));
-        let (waits, mut submissions) = (Vec::from_iter((0..trace.waits.len()).filter(is_future)), HashMap::<_, Vec<_>>::new());
+        let is_future =
+            |wait: &usize| trace.tracks.get(&trace.waits[*wait].track).is_some_and(|name| name.starts_with("futures "));
+        let (waits, mut submissions) =
+            (Vec::from_iter((0..trace.waits.len()).filter(is_future)), HashMap::<_, Vec<_>>::new());
         if !waits.is_empty() {
             trace.ops.iter().for_each(|op| submissions.entry(op.thread).or_default().push(op.submitted));
             submissions.values_mut().for_each(|times| times.sort_unstable());
@@ -92,7 +94,8 @@ impl Awaits {
     /// The last future to end by `time`, if `thread` submitted nothing while it waited.
     fn that_may_have_woken(&self, trace: &Trace, thread: u32, time: Nanos) -> Option<usize> {
         let ended = self.waits.partition_point(|wait| trace.waits[*wait].times.end <= time);
-        let (wait, submitted) = (*self.waits[..ended].last()?, self.submissions.get(&thread).map_or(&[][..], Vec::as_slice));
+        let (wait, submitted) =
+            (*self.waits[..ended].last()?, self.submissions.get(&thread).map_or(&[][..], Vec::as_slice));
         let times = &trace.waits[wait].times;
         let next = submitted.get(submitted.partition_point(|at| *at <= times.start));
         next.is_none_or(|at| *at >= times.end).then_some(wait)
@@ -177,7 +180,8 @@ pub fn shares(trace: &Trace, steps: &[Step]) -> Vec<Share> {
             Spent::Program(thread) => (None, None, thread),
         };
         let key = (std::mem::discriminant(spent), call, reason, thread);
-        let share = shares.entry(key).or_insert(Share { longest: position, latest: position, count: 0, time: 0, start: 0 });
+        let share =
+            shares.entry(key).or_insert(Share { longest: position, latest: position, count: 0, time: 0, start: 0 });
         if length(times) > length(&steps[share.longest].times) {
             share.longest = position;
         }

@@ -1,5 +1,6 @@
 //! The workloads, and the check that they share.
 
+mod bursts;
 mod cg;
 mod launches;
 mod moving;
@@ -7,12 +8,14 @@ mod pattern;
 mod planner;
 mod roundtrip;
 mod scaling;
+mod vectors;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
 use super::Bench;
 use super::report::Row;
+pub(super) use bursts::{Side, first_launches_here};
 use pattern::Pattern;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -53,6 +56,16 @@ pub enum Workload {
     ZeroCopy,
     /// The `cg` example, plain and recorded, against the same kernels on one stream
     Cg,
+    /// 1 GiB (32 MiB on a CPU) between a `Vec` and the device, warm and the first time, against the driver's own copy
+    Vec,
+    /// The same copies, warm, at each size from 4 KiB to 64 MiB
+    VecSizes,
+    /// From 1 to 64 launches and then a read, against one stream and pinned memory
+    Bursts,
+    /// Bursts of lengths that the runtime has not met before, against one stream
+    NewBursts,
+    /// The first 10 and the next 100 launches of a new process, against one stream
+    FirstLaunches,
 }
 
 impl Workload {
@@ -63,7 +76,7 @@ impl Workload {
     /// What the device would have to be for this workload to mean anything.
     pub(super) fn unmet_need(self, bench: &Bench) -> Option<&'static str> {
         match self {
-            Self::Transfer | Self::Pipeline | Self::OutOfCore if bench.is_host() => {
+            Self::Transfer | Self::Pipeline | Self::OutOfCore | Self::Vec | Self::VecSizes if bench.is_host() => {
                 Some("a device that can have memory of its own")
             }
             Self::ZeroCopy if !bench.device.shares_host_memory() => Some("a device that can work in host memory"),
@@ -92,6 +105,11 @@ impl Workload {
             Self::Efficiency => return launches::efficiency(bench, name),
             Self::Growth => return scaling::growth(bench, name),
             Self::Cg => return cg::run(bench, name),
+            Self::Vec => return vectors::large(bench),
+            Self::VecSizes => return vectors::sizes(bench),
+            Self::Bursts => return bursts::then_read(bench),
+            Self::NewBursts => return bursts::unfamiliar(bench),
+            Self::FirstLaunches => return bursts::first_launches(bench),
         };
         Ok(vec![row?])
     }
