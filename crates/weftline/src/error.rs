@@ -1,16 +1,13 @@
 //! The one error type, shared by every layer.
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 
+pub(crate) use crate::caller::Caller;
 use crate::task_error::{AnyError, TaskError};
 
 /// A result whose error is weftline's, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// The place in the user's program that made a call.
-pub(crate) type Caller = &'static Location<'static>;
 
 /// What went wrong. Displays the buffer or kernel by name, the offending value, the limit and the caller's line.
 ///
@@ -60,6 +57,8 @@ pub enum ErrorKind {
     Driver,
     /// This task was cancelled before it started, or one whose output it needed.
     Cancelled,
+    /// The range is lent to other code, in a way that conflicts; the message says where the loan began.
+    OnLoan,
 }
 
 impl Error {
@@ -99,7 +98,7 @@ impl Error {
     /// An error of your own, such as one to [finish](crate::ExternalTask::finish) a task with. It names the caller's line.
     #[track_caller]
     pub fn custom(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self::new(kind, message).at(Location::caller())
+        Self::new(kind, message).at(Caller::here())
     }
 
     /// The class of this error.

@@ -68,10 +68,7 @@ impl<T: Element> Param<T> {
     }
 
     fn pack(&self, into: &mut Packer<'_>) -> Result<()> {
-        let start = into.arguments.values.len();
-        into.value(&self.0.lock(), ArgType::of::<T>(Passing::Value))?;
-        into.task.params.push((start..start + size_of::<T>(), self.0.clone()));
-        Ok(())
+        into.param(&self.0, ArgType::of::<T>(Passing::Value))
     }
 }
 
@@ -162,6 +159,13 @@ impl<'a> Packer<'a> {
         };
         self.arguments.values.extend_from_slice(bytes);
         self.push(Argument::Value(len), of);
+        Ok(())
+    }
+
+    pub(super) fn param(&mut self, cell: &Arc<ParamCell>, of: ArgType) -> Result<()> {
+        let start = self.arguments.values.len();
+        self.value(&cell.lock(), of)?;
+        self.task.params.push((start..self.arguments.values.len(), cell.clone()));
         Ok(())
     }
 

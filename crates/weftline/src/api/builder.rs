@@ -21,6 +21,7 @@ pub struct RuntimeBuilder {
     batching: bool,
     copy_threads: Option<usize>,
     pressure: Pressure,
+    interrupt: Option<fn() -> bool>,
     kernel_cache: Option<PathBuf>,
     check: bool,
     trace: Option<PathBuf>,
@@ -42,6 +43,7 @@ impl Default for RuntimeBuilder {
             batching: true,
             copy_threads: None,
             pressure: Pressure { tasks: 65_536, superseded_bytes: 1 << 30 },
+            interrupt: None,
             kernel_cache,
             check: variable("WEFTLINE_CHECK").is_some_and(|value| value != "0"),
             trace: std::env::var_os("WEFTLINE_TRACE").filter(|path| !path.is_empty()).map(PathBuf::from),
@@ -97,6 +99,12 @@ impl RuntimeBuilder {
     pub fn max_superseded_bytes(mut self, bytes: u64) -> Self {
         self.pressure.superseded_bytes = bytes;
         self
+    }
+
+    /// Has a thread that waits for either limit call `is_interrupted` every 50 ms, and stop waiting if that gives true,
+    /// so that a language binding can answer Ctrl-C. Its task has been submitted either way.
+    pub fn interrupt_back_pressure(self, is_interrupted: fn() -> bool) -> Self {
+        Self { interrupt: Some(is_interrupted), ..self }
     }
 
     /// The folder for compiled kernels, or none. By default `WEFTLINE_CACHE`, else `weftline` in the user's cache.
@@ -175,6 +183,7 @@ impl RuntimeBuilder {
             batching: self.batching && !self.profile,
             copy_threads: self.copy_threads,
             pressure: self.pressure,
+            interrupt: self.interrupt,
             cache: DiskCache { folder: self.kernel_cache },
             check: self.check,
             trace: self.trace,

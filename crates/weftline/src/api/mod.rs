@@ -16,6 +16,7 @@ mod graph;
 mod grid;
 mod guard;
 mod host_tasks;
+pub mod interop;
 mod kernel;
 mod launch;
 mod native;
@@ -53,7 +54,7 @@ use crate::exec::Label;
 #[track_caller]
 #[inline]
 fn label(name: &'static str) -> Label {
-    Label { name, caller: std::panic::Location::caller() }
+    Label { name, caller: crate::error::Caller::here() }
 }
 
 /// An error of the call that `label` names.

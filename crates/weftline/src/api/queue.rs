@@ -139,6 +139,17 @@ impl Queue {
         self.engine().exec.cancel_all(&self.scope, label("Queue::cancel").caller)
     }
 
+    /// An event that ends with the work submitted to this queue so far, or `None` if that has ended. It orders nothing
+    /// and reports no failure: await it, and [`wait`](Self::wait) then returns at once.
+    pub fn unfinished(&self) -> Option<Event> {
+        let ticket = self.engine().exec.unfinished(Some(&self.scope))?;
+        Some(Event(Source::Submitted(self.engine().clone(), ticket)))
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
     #[inline]
     pub(super) fn engine(&self) -> &Arc<Engine> {
         self.device.engine()

@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Buffer, Device, Element, RuntimeBuilder, check_may_wait, label};
+use super::event::Source;
+use super::{Buffer, Device, Element, Event, RuntimeBuilder, check_may_wait, label};
 use crate::backend::registry::select;
 use crate::engine::Engine;
 use crate::error::Result;
@@ -108,6 +109,12 @@ impl Runtime {
         check_may_wait(label)?;
         let _waiting = self.engine().exec.trace_wait_for_all(label, None);
         self.engine().exec.wait_for_all(None)
+    }
+
+    /// As [`Queue::unfinished`](crate::Queue::unfinished), for all work submitted so far.
+    pub fn unfinished(&self) -> Option<Event> {
+        let ticket = self.engine().exec.unfinished(None)?;
+        Some(Event(Source::Submitted(self.engine().clone(), ticket)))
     }
 
     /// Totals since the start; exact once [`wait`](Self::wait) has returned.

@@ -47,6 +47,10 @@ impl ArgType {
         Self { passing, scalar: None, size: size as u32 }
     }
 
+    pub fn size(self) -> usize {
+        self.size as usize
+    }
+
     fn describe(self) -> String {
         let of = match (self.scalar, self.size) {
             (Some(Scalar::Float), size) => format!(" of f{}", size * 8),

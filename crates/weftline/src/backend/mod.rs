@@ -188,6 +188,31 @@ pub(crate) trait Driver: Send + Sync {
     /// # Safety
     /// The marker is not used again.
     unsafe fn release(&self, marker: Marker);
+
+    /// A marker after all that has been sent to a stream, which need not be a lane's. Only CUDA has streams.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of this device.
+    unsafe fn mark_stream(&self, _stream: usize) -> Result<Marker> {
+        Err(no_streams())
+    }
+
+    /// Makes what is sent to a stream from now on wait for a marker, which may be released at once.
+    ///
+    /// # Safety
+    /// As for `mark_stream`.
+    unsafe fn hold_stream(&self, _stream: usize, _marker: Marker) -> Result<()> {
+        Err(no_streams())
+    }
+
+    /// Blocks until all that has been sent to any stream of the device, by any code, is done.
+    fn wait_for_all_streams(&self) -> Result<()> {
+        Err(no_streams())
+    }
+}
+
+fn no_streams() -> Error {
+    Error::new(ErrorKind::Unsupported, "this device has no streams")
 }
 
 /// A driver's own form of a graph, kept by the caller between replays. It may be dropped while it runs.

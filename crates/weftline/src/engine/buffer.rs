@@ -1,11 +1,12 @@
 //! A buffer's entry in the planner, for as long as any handle, access or graph refers to it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::Engine;
+use super::foreign::Import;
 use crate::error::Caller;
 use crate::exec::Label;
 use crate::plan::BufferId;
@@ -20,13 +21,22 @@ pub(crate) struct BufferCore {
     pub element_size: usize,
     made_at: Caller,
     name: Mutex<Option<Box<str>>>,
+    pub(super) import: OnceLock<Import>,
 }
 
 impl BufferCore {
     /// Its size in bytes does not overflow.
     pub fn new(engine: &Arc<Engine>, len: usize, element_size: usize, made_at: Caller) -> Arc<Self> {
         let id = engine.planning.lock().planner.add_buffer(len * element_size);
-        let core = Self { engine: engine.clone(), id, len, element_size, made_at, name: Mutex::new(None) };
+        let core = Self {
+            engine: engine.clone(),
+            id,
+            len,
+            element_size,
+            made_at,
+            name: Mutex::new(None),
+            import: OnceLock::new(),
+        };
         core.trace(|slot| Record::Buffer { slot, element_size, made_at });
         Arc::new(core)
     }
@@ -53,6 +63,9 @@ impl fmt::Display for BufferCore {
 impl Drop for BufferCore {
     fn drop(&mut self) {
         let label = Label { name: "drop", caller: self.made_at };
-        self.engine.plan(label, |planner, bridge| planner.remove_buffer(self.id, bridge));
+        match self.import.take() {
+            Some(import) => self.engine.remove_import(self.id, import, label),
+            None => self.engine.plan(label, |planner, bridge| planner.remove_buffer(self.id, bridge)),
+        }
     }
 }

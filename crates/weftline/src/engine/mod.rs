@@ -9,6 +9,7 @@ mod bridge;
 mod buffer;
 #[cfg(feature = "sim")]
 mod dry;
+mod foreign;
 mod host_access;
 mod kernels;
 mod modules;
@@ -28,6 +29,7 @@ pub(crate) use self::bridge::fill_work;
 pub(crate) use self::buffer::BufferCore;
 #[cfg(feature = "sim")]
 pub use self::dry::DryPlanner;
+pub(crate) use self::foreign::LentBytes;
 pub(crate) use self::host_access::{HostBytes, HostRead};
 pub(crate) use self::kernels::{Built, Variants};
 pub(crate) use self::program::Program;
@@ -56,6 +58,8 @@ pub(crate) struct Engine {
     pub devices: Vec<DeviceInfo>,
     cache: DiskCache,
     pub check: bool,
+    /// Ends a wait for back-pressure early.
+    interrupt: Option<fn() -> bool>,
     pub optimisations: Optimisations,
     pub copier: Copier,
 }
@@ -150,7 +154,7 @@ impl Engine {
                 Ok(value) => {
                     if overloaded && throttles && !exec::is_inside_task() {
                         let _waiting = self.exec.trace_wait(label, Reason::BackPressure);
-                        self.exec.throttle();
+                        self.exec.throttle(self.interrupt);
                     }
                     return Ok(value);
                 }

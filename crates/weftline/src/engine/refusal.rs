@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::foreign::describe_loan;
 use super::{BufferCore, Engine, Stop};
 use crate::error::{Error, ErrorKind};
 use crate::plan::Refusal;
@@ -21,6 +22,10 @@ impl Engine {
                     ErrorKind::HostWriteAlive,
                     format!("{name} is under the host write taken at {file}:{line}"),
                 ))
+            }
+            Refusal::OnLoan { buffer, lent } => {
+                let message = buffers.into_iter().find(|core| core.id == buffer).map(|core| describe_loan(core, &lent));
+                Stop::Error(Error::new(ErrorKind::OnLoan, message.unwrap_or_default()))
             }
             Refusal::TooLarge { memory, bytes, limit } => {
                 let mut seen = FxHashSet::default();

@@ -27,6 +27,7 @@ pub(crate) struct Settings {
     pub batching: bool,
     pub copy_threads: Option<usize>,
     pub pressure: Pressure,
+    pub interrupt: Option<fn() -> bool>,
     pub cache: DiskCache,
     pub check: bool,
     pub trace: Option<PathBuf>,
@@ -106,6 +107,7 @@ impl Engine {
             abandoned: Default::default(),
             cache: settings.cache,
             check: settings.check,
+            interrupt: settings.interrupt,
         })
     }
 }

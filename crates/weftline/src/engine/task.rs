@@ -10,7 +10,7 @@ use super::BufferCore;
 use crate::backend::Work;
 use crate::exec::{Label, Tally};
 use crate::ids::{MemoryId, OpId};
-use crate::plan::{Mode, Request, Span, Strided};
+use crate::plan::{Mode, Purpose, Request, Span, Strided};
 
 /// The current bytes of a `Param`.
 pub(crate) type ParamCell = Mutex<SmallVec<[u8; 16]>>;
@@ -72,6 +72,7 @@ impl Task {
 
     #[inline]
     pub(super) fn request(&self) -> Request<'_> {
-        Request::task(&self.spans)
+        let purpose = if self.device == 0 { Purpose::HostTask } else { Purpose::Task };
+        Request { purpose, ..Request::task(&self.spans) }
     }
 }

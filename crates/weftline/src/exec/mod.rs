@@ -151,10 +151,17 @@ impl Executor {
         horizon
     }
 
-    /// Waits until the load is back below its limits.
+    /// What `drain` would wait for now, if anything.
+    pub fn unfinished(&self, scope: Option<&Scope>) -> Option<Ticket> {
+        let mut state = self.0.lock();
+        let epoch = state.close_epoch(scope);
+        state.ticket(epoch)
+    }
+
+    /// Waits until the load is back below its limits, or `is_interrupted`.
     #[cold]
-    pub fn throttle(&self) {
-        wait::until_relieved(&self.0);
+    pub fn throttle(&self, is_interrupted: Option<fn() -> bool>) {
+        wait::until_relieved(&self.0, is_interrupted);
     }
 
     /// Logs the failures that no wait can return any more. Buffers may keep the executor itself for ever.

@@ -194,7 +194,8 @@ impl State {
         (label, scope): (Label, Option<&Scope>),
         after: &[Edge],
     ) -> OpId {
-        self.stats.device_allocations += u64::from(memory != MemoryId::HOST);
+        self.stats.device_allocations +=
+            u64::from(memory != MemoryId::HOST && !storage.as_ref().is_some_and(Storage::is_foreign));
         let backing = self.blocks.insert(block, storage);
         if backing.get().is_some() {
             return OpId::NONE;
@@ -210,7 +211,8 @@ impl State {
             self.blocks.give_back(backing);
             return OpId::NONE;
         }
-        let superseded = backing.get().filter(|_| !evicted).map_or(0, |storage| storage.len() as u64);
+        let superseded =
+            backing.get().filter(|storage| !evicted && !storage.is_foreign()).map_or(0, |storage| storage.len() as u64);
         self.pressure.add(Pressure { tasks: 0, superseded_bytes: superseded });
         self.add_memory_action(Site::Nowhere, MemoryAction::Release { backing, superseded }, label, None, after)
     }

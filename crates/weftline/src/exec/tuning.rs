@@ -144,3 +144,6 @@ pub const MIN_RECENT_SLOTS: usize = 1024;
 pub const RELIEF_FRACTION: usize = 64;
 /// So many failures that no wait has returned are kept for the log before any is dropped. Nobody reads more.
 pub const MIN_UNREPORTED_FAILURES: usize = 256;
+
+/// How often a wait for back-pressure asks whether it is interrupted: so that Ctrl-C seems to be answered at once.
+pub(super) const INTERRUPT_INTERVAL: Duration = Duration::from_millis(50);

@@ -64,7 +64,7 @@ pub(super) fn leave_waker(shared: &Arc<Shared>, op: OpId, waker: Waker) -> bool 
 }
 
 /// Waits for back-pressure to end.
-pub(super) fn until_relieved(shared: &Arc<Shared>) {
+pub(super) fn until_relieved(shared: &Arc<Shared>, is_interrupted: Option<fn() -> bool>) {
     loop {
         let (waker, mut state) = (sync::thread_waker(), shared.lock());
         if state.pressure().is_relieved() {
@@ -72,7 +72,14 @@ pub(super) fn until_relieved(shared: &Arc<Shared>) {
         }
         state.throttle(waker);
         shared.unlock(state, Duty::Send).run();
-        thread::park();
+        let Some(is_interrupted) = is_interrupted else {
+            thread::park();
+            continue;
+        };
+        sync::nap(super::tuning::INTERRUPT_INTERVAL);
+        if is_interrupted() {
+            return;
+        }
     }
 }
 

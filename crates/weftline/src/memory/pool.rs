@@ -42,6 +42,11 @@ impl Storage {
         self.pool.memory
     }
 
+    /// Whether other code owns it, so that it never goes to the pool.
+    pub fn is_foreign(&self) -> bool {
+        self.piece.is_none()
+    }
+
     /// The bytes that were asked for.
     pub fn len(&self) -> usize {
         self.len
@@ -151,6 +156,11 @@ impl Pool {
             Piece::Host { chunk, offset } => (chunk.allocation(), chunk.offset() + offset),
         };
         Ok(Storage { allocation, offset, len, piece: Some(piece), pool: self.clone() })
+    }
+
+    pub fn foreign(self: &Arc<Self>, addresses: std::ops::Range<usize>) -> Storage {
+        let allocation = Allocation(addresses.start);
+        Storage { allocation, offset: 0, len: addresses.len(), piece: None, pool: self.clone() }
     }
 
     fn take_spare(&self, size: usize) -> Option<Piece> {

@@ -35,6 +35,10 @@ pub(super) struct Block {
     pub last_used: u64,
     /// Its position in its memory's list of blocks.
     pub position: usize,
+    /// Its loans, and one more if it is foreign. While there are any, it is not in that list.
+    pub anchors: u32,
+    /// Its storage is imported.
+    pub is_foreign: bool,
     pub usage: Usage,
     /// Where it holds the buffer's current values, and how many bytes that is. The buffer's map of holders says the same,
     /// but is also cut wherever another block's validity changes.
@@ -45,11 +49,25 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub fn new(need: &Need, allocation: OpId, last_used: u64, position: usize) -> Self {
+    pub fn new(need: &Need, allocation: OpId, last_used: u64) -> Self {
         let Need { buffer, memory, ref interval, .. } = *need;
         let (usage, valid) = (Usage::new(interval.clone()), RangeMap::new(interval.clone(), false));
         let (interval, pins) = (interval.clone(), BoxIndex::default());
-        Self { buffer, memory, interval, allocation, last_used, position, usage, valid, valid_bytes: 0, pins }
+        let (position, anchors, is_foreign, valid_bytes) = Default::default();
+        Self {
+            buffer,
+            memory,
+            interval,
+            allocation,
+            last_used,
+            position,
+            anchors,
+            is_foreign,
+            usage,
+            valid,
+            valid_bytes,
+            pins,
+        }
     }
 
     pub fn all(&self) -> Strided {

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::block::Block;
+use super::foreign::Claims;
 use super::usage::normalise;
 use super::{BufferId, Mode, Need, Planner, Refusal, Schedule};
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Status};
@@ -43,12 +44,23 @@ pub(super) struct Memory {
     pub blocks: Vec<BlockId>,
     /// The next blocks to evict, last first, each with its `last_used` when it was ranked.
     pub victims: Vec<(BlockId, u64)>,
+    pub claims: Claims,
 }
 
 impl Memory {
     pub fn new(limits: MemoryLimits) -> Self {
-        let (credits, blocks, victims) = Default::default();
-        Self { limits, budget: limits.limit, proven: 0, live_bytes: 0, credits, credit_bytes: 0, blocks, victims }
+        let (credits, blocks, victims, claims) = Default::default();
+        Self {
+            limits,
+            budget: limits.limit,
+            proven: 0,
+            live_bytes: 0,
+            credits,
+            credit_bytes: 0,
+            blocks,
+            victims,
+            claims,
+        }
     }
 
     pub fn check_block(&self, memory: MemoryId, bytes: usize) -> Result<(), Refusal> {
@@ -153,13 +165,15 @@ impl Planner {
                 }
             }
         }
+        self.insert_block(need, &after, schedule)
+    }
 
-        let memory = &mut self.memories[index];
-        let id = BlockId(self.blocks.0.vacant_key() as u32);
-        let allocation = schedule.allocate(id, need.memory, bytes, &after);
-        self.blocks.0.insert(Block::new(need, allocation, self.clock, memory.blocks.len()));
-        memory.blocks.push(id);
-        memory.live_bytes += bytes;
+    /// A block whose storage follows `after`.
+    pub(super) fn insert_block(&mut self, need: &Need, after: &[Edge], schedule: &mut impl Schedule) -> BlockId {
+        let (id, bytes) = (BlockId(self.blocks.0.vacant_key() as u32), need.interval.len());
+        let allocation = schedule.allocate(id, need.memory, bytes, after);
+        self.blocks.0.insert(Block::new(need, allocation, self.clock));
+        self.count(id);
         let buffer = &mut self.buffers[need.buffer];
         buffer.blocks.insert(id, need.memory, &need.interval);
         buffer.untidy = true;
@@ -169,8 +183,28 @@ impl Planner {
         id
     }
 
+    /// Counts a block against its memory's budget, and among those that can be evicted.
+    pub(super) fn count(&mut self, id: BlockId) {
+        let block = &mut self.blocks[id];
+        let memory = &mut self.memories[block.memory.index()];
+        block.position = memory.blocks.len();
+        memory.blocks.push(id);
+        memory.live_bytes += block.interval.len();
+    }
+
+    pub(super) fn uncount(&mut self, id: BlockId) {
+        let Block { memory, position, ref interval, .. } = self.blocks[id];
+        let memory = &mut self.memories[memory.index()];
+        memory.live_bytes -= interval.len();
+        memory.blocks.swap_remove(position);
+        if let Some(moved) = memory.blocks.get(position) {
+            self.blocks[*moved].position = position;
+        }
+    }
+
     /// Gives up a block that its buffer no longer lists.
     pub(super) fn release(&mut self, id: BlockId, evicted: bool, schedule: &mut impl Schedule) {
+        self.uncount(id);
         let mut block = self.blocks.0.remove(id.index());
         self.own_edges.clear();
         block.edges(&block.all(), Mode::Discard, schedule, &mut self.own_edges);
@@ -179,12 +213,7 @@ impl Planner {
         let release = schedule.release(id, evicted, &self.own_edges);
 
         let memory = &mut self.memories[block.memory.index()];
-        memory.blocks.swap_remove(block.position);
-        if let Some(moved) = memory.blocks.get(block.position) {
-            self.blocks[*moved].position = block.position;
-        }
-        memory.live_bytes -= block.interval.len();
-        if schedule.status(release) == Status::Pending {
+        if !block.is_foreign && schedule.status(release) == Status::Pending {
             memory.credits.sweep_if_full(|credits| memory.credit_bytes = keep_pending(credits, schedule));
             memory.credits.push_back((block.interval.len(), release));
             memory.credit_bytes += block.interval.len();

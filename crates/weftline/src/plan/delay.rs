@@ -72,7 +72,9 @@ impl Planner {
         let holds_up = |op: OpId| self.may_last(op, schedule) && (on_host || schedule.may_stall(op));
         let waits = |stale: &Strided| {
             block.usage.any(stale, holds_up)
-                && (purpose != Purpose::Task || may_run_ahead || self.has_computed(span.buffer, stale, schedule))
+                && (!matches!(purpose, Purpose::Task | Purpose::HostTask)
+                    || may_run_ahead
+                    || self.has_computed(span.buffer, stale, schedule))
         };
         let has_room = || {
             self.memories[span.memory.index()].has_room_for(span.range.len())

@@ -63,7 +63,8 @@ impl Planner {
     fn next_victims(&mut self, memory: MemoryId, bytes: usize, schedule: &impl Schedule) -> Vec<BlockId> {
         let (blocks, clock) = (&self.blocks, self.clock);
         let is_current = |&(id, ranked_at): &(BlockId, u64)| {
-            let unchanged = |block: &Block| block.memory == memory && block.last_used == ranked_at;
+            let unchanged =
+                |block: &Block| block.memory == memory && block.last_used == ranked_at && block.anchors == 0;
             blocks.0.get(id.index()).is_some_and(unchanged) && ranked_at != clock
         };
         let victims = &mut self.memories[memory.index()].victims;

@@ -17,6 +17,7 @@ mod budget;
 mod coalesce;
 mod delay;
 mod eviction;
+mod foreign;
 mod needs;
 mod placement;
 mod range_map;
@@ -40,6 +41,7 @@ pub(crate) use self::block::Pin;
 use self::block_set::BlockSet;
 use self::budget::Memory;
 pub(crate) use self::budget::{MemoryLimits, Probe};
+pub(crate) use self::foreign::{ADDRESSES, Lent};
 pub(crate) use self::needs::Need;
 use self::placement::SMALL_BYTES;
 pub(crate) use self::placement::{MAX_ALIGNMENT, is_sliver};
@@ -119,6 +121,8 @@ pub(crate) struct Part {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Task,
+    /// A task that the host itself runs, and that so can work in any host memory.
+    HostTask,
     /// A host read, which pins its bytes and so should not tie up a large block for a few.
     Snapshot,
     /// A host read that copies its bytes out once they are ready, and so may use any block.
@@ -159,6 +163,10 @@ pub(crate) enum Refusal {
     HostWriteAlive {
         buffer: BufferId,
         taken: Caller,
+    },
+    OnLoan {
+        buffer: BufferId,
+        lent: Lent,
     },
     TooLarge {
         memory: MemoryId,
@@ -217,6 +225,9 @@ struct Buffer {
     /// displace it; a snapshot in the way of a write does, and so does a discard of bytes in use.
     home: Option<BlockId>,
     host_write: Option<Caller>,
+    /// The block in memory that other code owns, if there is one.
+    imported: Option<BlockId>,
+    loans: Vec<Lent>,
     /// A block was added or went stale since `release_superseded` last looked.
     untidy: bool,
     /// It has too many host blocks, or too many bytes in them.
@@ -265,6 +276,8 @@ impl Planner {
             blocks: BlockSet::new(len),
             home: None,
             host_write: None,
+            imported: None,
+            loans: Vec::new(),
             untidy: false,
             crowded: false,
             host_allowance: tidy::MAX_HOST_BLOCKS,

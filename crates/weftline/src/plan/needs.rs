@@ -30,9 +30,8 @@ impl Planner {
         if spans.iter().all(|span| self.memories[span.memory.index()].surely_fits(most)) {
             return Ok(());
         }
-        for needs in
-            exact_needs(spans.iter().filter(|span| !span.range.is_empty())).chunk_by(|a, b| a.memory == b.memory)
-        {
+        let counted = spans.iter().filter(|span| !span.range.is_empty() && self.imported_in(span).is_none());
+        for needs in exact_needs(counted).chunk_by(|a, b| a.memory == b.memory) {
             let (memory, state) = (needs[0].memory, &self.memories[needs[0].memory.index()]);
             needs.iter().try_for_each(|need| state.check_block(memory, need.interval.len()))?;
             state.check_task(memory, total(needs))?;
@@ -80,12 +79,14 @@ impl Planner {
             .collect();
         kept.sort_unstable();
         kept.dedup();
+        kept.retain(|block| self.blocks[*block].anchors == 0);
         let kept_bytes: usize = kept.iter().map(|block| self.blocks[*block].interval.len()).sum();
 
         if kept_bytes.saturating_add(total(&needs)) > self.memories[memory.index()].budget {
             // The blocks that the task found are too large to keep beside the rest: give every span just its own bytes.
-            kept.into_iter().for_each(|block| self.blocks[block].last_used = self.clock.saturating_sub(1));
-            self.places.iter_mut().filter(|place| place.memory == memory).for_each(|place| place.block = UNPLACED);
+            kept.iter().for_each(|block| self.blocks[*block].last_used = self.clock.saturating_sub(1));
+            let in_kept = self.places.iter_mut().filter(|place| kept.binary_search(&place.block).is_ok());
+            in_kept.for_each(|place| place.block = UNPLACED);
             needs = self.unplaced(spans, |other| other == memory);
             self.memories[memory.index()].check_task(memory, total(&needs))?;
         }

@@ -31,7 +31,7 @@ impl Planner {
     /// Fills `places`.
     #[inline]
     pub(super) fn place(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> Result<(), Refusal> {
-        self.check_host_writes(request.spans)?;
+        self.check_access(request.spans)?;
         self.gather(request.spans, schedule)?;
         if matches!(request.purpose, Purpose::Snapshot | Purpose::Loan) {
             request
@@ -43,15 +43,18 @@ impl Planner {
     /// What `prepare` would ask for now. Nothing is planned. Unless this refuses the request, a committed `prepare` will
     /// not either, whatever is planned in between.
     pub fn foresee(&mut self, request: Request<'_>, schedule: &impl Schedule) -> Result<Vec<Need>, Refusal> {
-        self.check_host_writes(request.spans)?;
+        self.check_access(request.spans)?;
         self.check_sizes(request.spans)?;
         if self.place_in_existing(request, schedule) { Ok(Vec::new()) } else { self.needs(request, schedule) }
     }
 
+    /// Refuses spans that a host write or a loan stands in the way of.
     #[inline]
-    fn check_host_writes(&self, spans: &[Span]) -> Result<(), Refusal> {
-        spans.iter().try_for_each(|&Span { buffer, .. }| {
-            self.buffers[buffer].host_write.map_or(Ok(()), |taken| Err(Refusal::HostWriteAlive { buffer, taken }))
+    pub(super) fn check_access(&self, spans: &[Span]) -> Result<(), Refusal> {
+        spans.iter().try_for_each(|span @ &Span { buffer, .. }| match self.buffers[buffer].host_write {
+            Some(taken) => Err(Refusal::HostWriteAlive { buffer, taken }),
+            None if self.buffers[buffer].loans.is_empty() => Ok(()),
+            None => self.check_loans(span),
         })
     }
 
@@ -113,10 +116,11 @@ impl Planner {
     #[inline]
     fn choose(&mut self, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> Option<BlockId> {
         // Nearly always a buffer has one block in a memory, and nothing stands in the way of using it.
-        if purpose == Purpose::Task
+        if matches!(purpose, Purpose::Task | Purpose::HostTask)
             && !schedule.has_failures()
             && let Some(id) = self.buffers[span.buffer].blocks.lone_whole(span.memory)
             && !self.blocks[id].may_be_pinned()
+            && !self.is_foreign_on_host(id)
             && (span.mode != Mode::Read || self.blocks[id].holds(&span.bytes()))
         {
             return Some(id);
@@ -157,6 +161,7 @@ impl Planner {
         let block = &self.blocks[id];
         let is_aligned = block.interval.start.is_multiple_of(alignment_of(bytes.start));
         let suits = match purpose {
+            _ if purpose != Purpose::HostTask && self.is_foreign_on_host(id) => false,
             Purpose::WriteBack => self.has_sure_storage(id, schedule),
             // A few bytes of a large block will do only if they can be copied out at once.
             Purpose::Snapshot if is_sliver(span.range.len(), block.interval.len()) => {

@@ -41,7 +41,7 @@ impl Planner {
     pub fn gather(&mut self, spans: &[Span], schedule: &mut impl Schedule) -> Result<(), Refusal> {
         for span in spans {
             let buffer = &self.buffers[span.buffer];
-            if buffer.crowded && buffer.host_write.is_none() && !schedule.is_committed() {
+            if buffer.crowded && buffer.host_write.is_none() && buffer.loans.is_empty() && !schedule.is_committed() {
                 // The copies follow the writers of every range, which the task's queue has no reason to wait for.
                 schedule.for_no_queue(|schedule| self.gather_buffer(span.buffer, schedule))?;
             }
@@ -92,8 +92,11 @@ impl Planner {
         }
     }
 
-    /// Releases a block all of whose values can be had elsewhere.
+    /// Releases a block all of whose values can be had elsewhere, unless other code has its address.
     pub(super) fn discard_block(&mut self, id: BlockId, evicted: bool, schedule: &mut impl Schedule) {
+        if self.blocks[id].anchors > 0 {
+            return;
+        }
         if self.blocks[id].valid_bytes() > 0 {
             self.remove_spare_holder(id, &self.blocks[id].all());
         }

@@ -15,6 +15,7 @@ mod graphs;
 mod guards;
 mod host_runs;
 mod host_tasks;
+mod interop;
 mod kernels;
 mod lifetimes;
 mod long_runs;

@@ -184,6 +184,26 @@ impl Driver for CudaDriver {
         context.clock.between(start?, end)
     }
 
+    unsafe fn mark_stream(&self, stream: usize) -> Result<Marker> {
+        let (api, (context, _current)) = (self.api, self.enter()?);
+        let marker = context.events.take(api, crate::backend::Mark::Done)?;
+        // SAFETY: the caller vouches for the stream, and events are never destroyed.
+        let recorded = unsafe { call!(api.cuEventRecord(markers::events(marker).1, super::api::Handle(stream))) };
+        recorded.map(|()| marker).inspect_err(|_| context.events.give_back(marker))
+    }
+
+    unsafe fn hold_stream(&self, stream: usize, marker: Marker) -> Result<()> {
+        let (api, _current) = (self.api, self.enter()?);
+        // SAFETY: as above.
+        unsafe { call!(api.cuStreamWaitEvent(super::api::Handle(stream), markers::events(marker).1, 0)) }
+    }
+
+    fn wait_for_all_streams(&self) -> Result<()> {
+        let (api, _current) = (self.api, self.enter()?);
+        // SAFETY: the context is current.
+        unsafe { call!(api.cuCtxSynchronize()) }
+    }
+
     unsafe fn release(&self, marker: Marker) {
         if let Some(context) = self.context.get() {
             context.events.give_back(marker);

@@ -67,7 +67,7 @@ fn readers_on_two_devices_do_not_wait_for_each_other() {
 #[test]
 fn a_host_write_refuses_the_whole_buffer_and_plans_nothing() {
     let mut rig = Rig::new();
-    let (x, y, taken) = (rig.host_buffer(64), rig.host_buffer(64), std::panic::Location::caller());
+    let (x, y, taken) = (rig.host_buffer(64), rig.host_buffer(64), crate::error::Caller::here());
     rig.planner.set_host_write(y, Some(taken));
     let refused = rig.try_as(Purpose::Task, D0, &[(x, 0..64, Read), (y, 0..0, Read)]);
     assert_eq!(refused, Err(Refusal::HostWriteAlive { buffer: y, taken }));
