@@ -134,3 +134,55 @@ impl LaunchKey {
         self.function == other.function
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::{Arguments, Geometry, Launch, host};
+
+    /// Launches of one kernel, each with so many items and one scalar.
+    fn launches<const N: usize>(sizes: [(usize, u32); N]) -> [(LaunchKey, Command); N] {
+        let function = Arc::new(host::function(Arc::new(|_, _| Ok(()))));
+        sizes.map(|(items, scalar)| {
+            let arguments =
+                Arguments { list: [Argument::Value(4)][..].into(), values: scalar.to_le_bytes()[..].into() };
+            let launch =
+                Launch { function: function.clone(), geometry: Geometry::new([items, 1, 1], None, 1), arguments };
+            let command = Command { work: Work::Launch(launch), ..Command::default() };
+            (LaunchKey::of(&command).unwrap(), command)
+        })
+    }
+
+    #[test]
+    fn a_short_sample_vouches_only_for_launches_of_about_its_size_or_less() {
+        let (mut durations, launches) =
+            (Durations::default(), launches([(64, 8), (1, 0), (128, 16), (256, 8), (64, 32)]));
+        assert!(!durations.is_short(launches[0].0, &launches[0].1));
+        durations.record(launches[0].0, Some(true));
+        assert_eq!(launches.map(|(key, command)| durations.is_short(key, &command)), [true, true, true, false, false]);
+    }
+
+    #[test]
+    fn each_misjudgement_takes_more_samples_to_live_down_up_to_a_limit() {
+        let (mut durations, [(key, command)]) = (Durations::default(), launches([(1, 0)]));
+        let samples_until_short = |_| {
+            let mut samples = 0;
+            while !durations.is_short(key, &command) {
+                durations.record(key, Some(true));
+                samples += 1;
+            }
+            durations.record(key, Some(false));
+            samples
+        };
+        assert_eq!([(); 7].map(samples_until_short), [1, 3, 5, 9, 17, 17, 17]);
+    }
+
+    #[test]
+    fn a_short_kernel_is_timed_now_and_then_and_few_samples_are_in_flight() {
+        let (mut durations, [(key, command)]) = (Durations::default(), launches([(1, 0)]));
+        durations.is_short(key, &command);
+        assert_eq!([(); 5].map(|()| durations.wants_sample(key, false)), [true, true, true, false, false]);
+        (0..3).for_each(|_| durations.record(key, Some(true)));
+        assert_eq!((0..2 * usize::from(SHORT_SAMPLE_GAP)).filter(|_| durations.wants_sample(key, true)).count(), 2);
+    }
+}

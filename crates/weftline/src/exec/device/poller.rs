@@ -196,3 +196,69 @@ fn run(shared: &Arc<Shared>, id: DeviceId) {
         }
     }
 }
+
+#[cfg(all(test, not(weftline_shuttle)))]
+mod tests {
+    use super::*;
+
+    const NOTHING: Progress = Progress { any: false, batched: false, took_all: false };
+    const BATCHED: Progress = Progress { any: true, batched: true, took_all: true };
+    const IDLE: Needs = Needs { can_send: false, is_watched: false, has_work: false };
+    const BUSY: Needs = Needs { has_work: true, ..IDLE };
+    const WATCHED: Needs = Needs { is_watched: true, ..BUSY };
+
+    /// A poller just after a batch was sent.
+    fn poller(is_cpu: bool, is_burst: bool, optimisations: Optimisations) -> Poller {
+        let mut poller = Poller::new(is_cpu, optimisations);
+        poller.note_sent(is_burst);
+        poller.plan_next_visit(Duration::ZERO, NOTHING, BUSY);
+        poller
+    }
+
+    fn attention(poller: &mut Poller, now: Duration, progress: Progress, needs: Needs) -> Attention {
+        poller.plan_next_visit(now, progress, needs);
+        poller.attention
+    }
+
+    #[test]
+    fn it_ticks_while_nothing_waits_and_sleeps_only_once_the_device_has_long_been_idle() {
+        let poller = &mut poller(false, false, Optimisations::ALL);
+        assert_eq!(attention(poller, POLLER_LINGER / 2, NOTHING, IDLE), Attention::Ticking);
+        assert_eq!(attention(poller, POLLER_LINGER, NOTHING, BUSY), Attention::Ticking);
+        assert!(
+            !poller.is_too_idle(false, false) && poller.is_too_idle(false, true) && poller.is_too_idle(true, false)
+        );
+        assert_eq!(attention(poller, POLLER_LINGER, NOTHING, IDLE), Attention::Asleep);
+        assert!(poller.is_too_idle(false, false));
+    }
+
+    #[test]
+    fn it_spins_for_an_awaited_end_and_then_naps_and_only_on_a_gpu_does_each_end_renew_that() {
+        for (is_cpu, spin, after_an_end) in
+            [(false, POLLER_SPIN_ON_GPU, Attention::Awake), (true, POLLER_SPIN_ON_CPU, Attention::Napping)]
+        {
+            let poller = &mut poller(is_cpu, false, Optimisations::ALL);
+            assert_eq!(attention(poller, spin / 2, NOTHING, WATCHED), Attention::Awake);
+            assert_eq!(attention(poller, spin, NOTHING, WATCHED), Attention::Napping);
+            assert_eq!(attention(poller, spin, Progress { any: true, ..NOTHING }, WATCHED), after_an_end);
+        }
+    }
+
+    #[test]
+    fn it_sends_during_a_burst_and_hands_back_when_batches_stop_forming() {
+        let poller = &mut poller(false, true, Optimisations::ALL);
+        assert_eq!((poller.attention, poller.duty), (Attention::Awake, Duty::Burst { polls: false }));
+        poller.plan_next_visit(BURST_LINGER, BATCHED, BUSY);
+        assert_eq!(poller.duty, Duty::Burst { polls: true });
+        poller.plan_next_visit(BURST_LINGER * 2, Progress { batched: false, ..BATCHED }, BUSY);
+        assert!(!poller.is_sending() && poller.duty == Duty::SendAndPoll);
+    }
+
+    #[test]
+    fn without_optimisations_it_never_spins_lingers_or_takes_over() {
+        let poller = &mut poller(false, true, Optimisations::NONE);
+        assert_eq!(attention(poller, Duration::ZERO, BATCHED, WATCHED), Attention::Napping);
+        assert!(!poller.is_sending());
+        assert_eq!(attention(poller, Duration::ZERO, NOTHING, IDLE), Attention::Asleep);
+    }
+}

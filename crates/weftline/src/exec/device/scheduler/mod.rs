@@ -9,7 +9,7 @@
 //! - An operation whose lane is full waits in that lane's *overflow*, so that no call of the driver ever blocks.
 
 mod batch;
-#[cfg(test)]
+#[cfg(all(test, not(weftline_shuttle)))]
 mod tests;
 
 use std::collections::VecDeque;
