@@ -34,13 +34,15 @@ const CASES: &[(&str, bool, &str, Workload)] = &[
     ("turns", true, "a chain on each core", threads),
 ];
 
+type Blend = Kernel<(Reads<u32>, Reads<u32>, Reads<u32>, Writes<u32>)>;
+
 struct Rig {
     runtime: Runtime,
     queue: Queue,
     tiles: Vec<Buffer<u32>>,
     /// Takes time in proportion to its scalar.
     step: Kernel<(Writes<u32>, u32)>,
-    blend: Kernel<(Reads<u32>, Reads<u32>, Reads<u32>, Writes<u32>)>,
+    blend: Blend,
 }
 
 fn kernel<A: weftline::Args>(name: &str, parameters: &str, body: &str) -> Kernel<A> {
@@ -58,7 +60,7 @@ impl Rig {
         let runtime = if on_host { Runtime::builder().default_device("host") } else { Runtime::builder() }.build()?;
         let step: Kernel<(Writes<u32>, u32)> =
             kernel("advance", "G unsigned* x, unsigned n", "unsigned v = x[i]; while (n--) v = v * v + 1; x[i] = v;");
-        let blend: Kernel<(Reads<u32>, Reads<u32>, Reads<u32>, Writes<u32>)> = kernel(
+        let blend: Blend = kernel(
             "blend",
             "G const unsigned* a, G const unsigned* b, G const unsigned* c, G unsigned* x",
             "x[i] = a[i] ^ b[i] ^ c[i];",

@@ -40,7 +40,7 @@ mod tests {
             for now in 0..ADDED {
                 entries.sweep_if_full(|entries| {
                     visits += entries.len();
-                    entries.retain(|added| added + live > now);
+                    entries.retain(|added: &usize| added + live > now);
                 });
                 entries.push(now);
             }

@@ -9,10 +9,10 @@ use bytemuck::Pod;
 
 use super::access::Access;
 use super::guard::OpenWrite;
-use super::transfers::copy_task;
 use super::{
     HostWrite, OwnedHostWrite, PendingSnapshot, Reads, Snapshot, Writes, check_may_wait, label, recording, refusal,
 };
+use crate::engine::lower::copy_task;
 use crate::engine::{BufferCore, Engine, Size};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Label, Scope};

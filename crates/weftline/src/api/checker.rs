@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use super::access::Access;
 use super::launch::host_task;
-use super::transfers::copy_task;
 use super::{AnyArg, AnyView, Buffer, Reads};
 use crate::backend::{Argument, Work};
+use crate::engine::lower::copy_task;
 use crate::engine::{BufferCore, Engine, Task};
 use crate::error::Result;
 use crate::exec::Tally;

@@ -8,10 +8,9 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use super::{check_may_wait, label, refusal};
-use crate::engine::Engine;
+use crate::engine::{Awaited, Engine};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Label, Ticket, Waiting};
-use crate::trace::Reason;
 
 /// The end of one command. Wait for it, await it, or give it to [`Queue::barrier`](crate::Queue::barrier). Dropping it
 /// changes nothing.
@@ -60,16 +59,16 @@ impl Event {
     pub fn times(&self) -> Result<Option<Range<Instant>>> {
         let label = label("Event::times");
         let (engine, ticket) = self.waitable(label)?;
-        if !engine.exec.observer().profiles {
+        if !engine.profiles() {
             let advice = "times are kept only by a runtime that was built with `profile(true)`";
             return Err(refusal(label, ErrorKind::InvalidArgument, advice));
         }
-        self.wait_as(label).map(|()| engine.exec.times(ticket))
+        self.wait_as(label).map(|()| engine.times(ticket))
     }
 
     /// Whether the command has ended, well or not. The event of a recorded command never has.
     pub fn is_done(&self) -> bool {
-        matches!(&self.0, Source::Submitted(engine, ticket) if engine.exec.look(ticket))
+        matches!(&self.0, Source::Submitted(engine, ticket) if engine.is_done(ticket))
     }
 
     /// Drops the command if it has not started, and says whether it did. Of a group or a replay, it drops the commands
@@ -82,13 +81,12 @@ impl Event {
     #[track_caller]
     pub fn cancel(&self) -> bool {
         let by = label("Event::cancel").caller;
-        matches!(&self.0, Source::Submitted(engine, ticket) if engine.exec.cancel(ticket, by) > 0)
+        matches!(&self.0, Source::Submitted(engine, ticket) if engine.cancel(ticket, by) > 0)
     }
 
     fn wait_as(&self, label: Label) -> Result<()> {
         let (engine, ticket) = self.waitable(label)?;
-        let _waiting = trace_wait(engine, ticket, label);
-        engine.exec.wait(ticket);
+        engine.wait(Awaited { ticket, label, access: None });
         ticket.result()
     }
 
@@ -102,10 +100,6 @@ impl Event {
             }
         }
     }
-}
-
-fn trace_wait(engine: &Engine, ticket: &Ticket, label: Label) -> Option<Waiting> {
-    engine.exec.trace_wait_for(label, ticket, |id| Reason::Operation { id, access: None })
 }
 
 impl fmt::Debug for Event {
@@ -144,13 +138,6 @@ impl Future for EventFuture {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { event, label, waiting } = self.get_mut();
         let (engine, ticket) = event.waitable(*label)?;
-        if waiting.is_none() {
-            *waiting = trace_wait(engine, ticket, *label).map(Waiting::in_future);
-        }
-        if !engine.exec.wake_when_done(ticket, context.waker()) {
-            return Poll::Pending;
-        }
-        *waiting = None;
-        Poll::Ready(ticket.result())
+        engine.poll(Awaited { ticket, label: *label, access: None }, waiting, context).map(|()| ticket.result())
     }
 }

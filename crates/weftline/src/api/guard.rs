@@ -11,11 +11,10 @@ use std::task::{Context, Poll};
 use super::access::Access;
 use super::pitched::Tile;
 use super::{Buffer, Element, check_may_wait, label, recording, refusal};
-use crate::engine::{BufferCore, Engine, HostBytes, HostRead};
+use crate::engine::{Awaited, BufferCore, Engine, HostBytes, HostRead};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Label, Waiting};
 use crate::plan::{Mode, Strided};
-use crate::trace::Reason;
 
 /// The elements that `bytes` holds. They are initialised and aligned, since every block starts at a multiple of 128 bytes
 /// and at an element.
@@ -118,16 +117,15 @@ impl<T> PendingSnapshot<T> {
     }
 
     pub(super) fn wait_as(mut self, label: Label) -> Result<Snapshot<T>> {
-        if let Some(ticket) = self.ticket() {
-            let _waiting = self.trace_wait(label);
-            self.engine.exec.wait(ticket);
+        if let Some(awaited) = awaited(&self.snapshot, label) {
+            self.engine.wait(awaited);
         }
         self.take()
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.ticket().is_none_or(|ticket| self.engine.exec.look(ticket))
+        self.ticket().is_none_or(|ticket| self.engine.is_done(ticket))
     }
 
     fn ticket(&self) -> Option<&crate::exec::Ticket> {
@@ -135,11 +133,6 @@ impl<T> PendingSnapshot<T> {
             Some(Ok(Snapshot(Values::Pinned(read)))) => read.ready.as_ref(),
             _ => None,
         }
-    }
-
-    fn trace_wait(&self, label: Label) -> Option<Waiting> {
-        let Some(Ok(Snapshot(Values::Pinned(read)))) = &self.snapshot else { return None };
-        self.engine.exec.trace_wait_for(label, read.ready.as_ref()?, |id| Reason::Operation { id, access: read.traced })
     }
 
     /// The ticket, if any, is done.
@@ -172,14 +165,18 @@ impl<T> Future for PendingSnapshot<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         check_may_wait(self.label)?;
-        if self.waiting.is_none() {
-            self.waiting = self.trace_wait(self.label).map(Waiting::in_future);
+        let Self { snapshot, engine, label, waiting, .. } = &mut *self;
+        if let Some(awaited) = awaited(snapshot, *label) {
+            std::task::ready!(engine.poll(awaited, waiting, context));
         }
-        match self.ticket() {
-            Some(ticket) if !self.engine.exec.wake_when_done(ticket, context.waker()) => Poll::Pending,
-            _ => Poll::Ready(self.take()),
-        }
+        Poll::Ready(self.take())
     }
+}
+
+/// What a snapshot still needs, if anything.
+fn awaited<T>(snapshot: &Option<Result<Snapshot<T>>>, label: Label) -> Option<Awaited<'_>> {
+    let Some(Ok(Snapshot(Values::Pinned(read)))) = snapshot else { return None };
+    Some(Awaited { ticket: read.ready.as_ref()?, label, access: read.traced })
 }
 
 impl<T> fmt::Debug for PendingSnapshot<T> {

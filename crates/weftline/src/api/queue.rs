@@ -128,21 +128,20 @@ impl Queue {
                 "the queue of a `record` or `group` cannot be waited for",
             ));
         }
-        let _waiting = self.engine().exec.trace_wait_for_all(label, Some(&self.scope));
-        self.engine().exec.wait_for_all(Some(&self.scope))
+        self.engine().wait_for_all(Some(&self.scope), label)
     }
 
     /// Drops this queue's tasks that have not started, as [`Event::cancel`] does, and gives their number. The queue stays
     /// usable. It never waits.
     #[track_caller]
     pub fn cancel(&self) -> usize {
-        self.engine().exec.cancel_all(&self.scope, label("Queue::cancel").caller)
+        self.engine().cancel_all(&self.scope, label("Queue::cancel").caller)
     }
 
     /// An event that ends with the work submitted to this queue so far, or `None` if that has ended. It orders nothing
     /// and reports no failure: await it, and [`wait`](Self::wait) then returns at once.
     pub fn unfinished(&self) -> Option<Event> {
-        let ticket = self.engine().exec.unfinished(Some(&self.scope))?;
+        let ticket = self.engine().unfinished(Some(&self.scope))?;
         Some(Event(Source::Submitted(self.engine().clone(), ticket)))
     }
 

@@ -29,11 +29,7 @@ pub(super) struct Owner(pub Arc<Engine>, pub Label);
 impl Drop for Owner {
     fn drop(&mut self) {
         if !crate::exec::is_inside_task() {
-            let waiting = self.0.exec.trace_wait_for_all(self.1, None);
-            self.0.exec.drain(None);
-            drop(waiting);
-            self.0.exec.settle_trace();
-            self.0.exec.log_unreported();
+            self.0.close(self.1);
         }
     }
 }
@@ -107,24 +103,23 @@ impl Runtime {
     pub fn wait(&self) -> Result<()> {
         let label = label("Runtime::wait");
         check_may_wait(label)?;
-        let _waiting = self.engine().exec.trace_wait_for_all(label, None);
-        self.engine().exec.wait_for_all(None)
+        self.engine().wait_for_all(None, label)
     }
 
     /// As [`Queue::unfinished`](crate::Queue::unfinished), for all work submitted so far.
     pub fn unfinished(&self) -> Option<Event> {
-        let ticket = self.engine().exec.unfinished(None)?;
+        let ticket = self.engine().unfinished(None)?;
         Some(Event(Source::Submitted(self.engine().clone(), ticket)))
     }
 
     /// Totals since the start; exact once [`wait`](Self::wait) has returned.
     pub fn stats(&self) -> Stats {
-        self.engine().exec.stats()
+        self.engine().stats()
     }
 
     /// The file that this runtime's [trace](RuntimeBuilder::trace) goes to, if it has one.
     pub fn trace_path(&self) -> Option<&Path> {
-        self.engine().exec.observer().tracer.as_ref().map(|tracer| &*tracer.path)
+        self.engine().trace_path()
     }
 
     fn engine(&self) -> &Arc<Engine> {

@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::bridge::Bridge;
-use super::{BufferCore, Engine, Stop, Task};
+use super::{Awaited, BufferCore, Engine, Stop, Task};
 use crate::error::Result;
 use crate::exec::{Label, Scope, Ticket};
 use crate::ids::{MemoryId, OpId, Status};
 use crate::memory::Backing;
 use crate::plan::{Mode, Pin, Planner, Purpose, Request, Span, Strided, is_sliver};
-use crate::trace::Reason;
 
 /// Host memory that stays allocated while this lives.
 #[derive(Default)]
@@ -166,8 +165,7 @@ impl Engine {
 
         // The other copies stay valid until the values are known to have arrived, so that a failure changes nothing.
         if let Some(ready) = ready {
-            let _waiting = self.exec.trace_wait_for(label, &ready, |id| Reason::Operation { id, access });
-            self.exec.wait(&ready);
+            self.wait(Awaited { ticket: &ready, label, access });
             ready.result().inspect_err(|_| self.end_host_write(buffer))?;
             self.plan(label, |planner, bridge| take_over(planner, bridge, block));
         }

@@ -12,6 +12,7 @@ mod dry;
 mod foreign;
 mod host_access;
 mod kernels;
+pub(crate) mod lower;
 mod modules;
 mod program;
 mod refusal;
@@ -20,6 +21,7 @@ mod storage;
 mod task;
 mod traced;
 mod turns;
+mod waits;
 
 use rustc_hash::FxHashSet;
 
@@ -37,6 +39,7 @@ pub(crate) use self::refusal::Size;
 pub(crate) use self::setup::{DeviceInfo, Settings};
 pub(crate) use self::task::{Action, ParamCell, Task};
 use self::turns::TurnLock;
+pub(crate) use self::waits::Awaited;
 use crate::backend::cache::DiskCache;
 use crate::error::{Error, Result};
 use crate::exec::{self, Executor, Label, Scope, Start, Ticket};
@@ -51,7 +54,7 @@ const FAILURE_SWEEP: usize = 1024;
 
 pub(crate) struct Engine {
     planning: TurnLock<Planning>,
-    pub exec: Executor,
+    exec: Executor,
     /// Locked after the planner, if together with it.
     abandoned: parking_lot::Mutex<AbandonedReads>,
     /// The host first.

@@ -1,31 +1,20 @@
 //! Dropping tasks that have not started. A cancelled task is skipped in its turn, like one whose input is poisoned.
 
+use super::site::Site;
 use super::state::State;
-use super::{Executor, Scope, Site, Ticket};
 use crate::error::{Caller, Error, ErrorKind};
 use crate::ids::OpId;
 
-impl Executor {
-    /// Cancels a task, or the tasks of a group or replay. Gives how many were dropped.
-    pub fn cancel(&self, ticket: &Ticket, by: Caller) -> usize {
-        let mut state = self.0.lock();
-        let (graph, op) = (state.graph(), ticket.op);
-        // The join that ends a group is no task itself, and follows nothing but the group's tasks.
-        let is_group = graph.is_pending(op) && !graph[op].is_task;
-        let tasks = if is_group { graph.predecessors(op).to_vec() } else { vec![op] };
-        cancel(&mut state, tasks, by)
-    }
-
-    /// The same for all tasks of a queue.
-    pub fn cancel_all(&self, scope: &Scope, by: Caller) -> usize {
-        let mut state = self.0.lock();
-        let tasks = state.graph().of_queue(scope.id());
-        cancel(&mut state, tasks, by)
-    }
+/// The operation itself, or the tasks of the group or replay that it ends.
+pub(super) fn tasks_of(state: &State, op: OpId) -> Vec<OpId> {
+    let graph = state.graph();
+    // The join that ends a group is no task itself, and follows nothing but the group's tasks.
+    let is_group = graph.is_pending(op) && !graph[op].is_task;
+    if is_group { graph.predecessors(op).to_vec() } else { vec![op] }
 }
 
 /// `tasks` are in the order of submission, so that those which need an earlier one carry its cause.
-fn cancel(state: &mut State, mut tasks: Vec<OpId>, by: Caller) -> usize {
+pub(super) fn cancel(state: &mut State, mut tasks: Vec<OpId>, by: Caller) -> usize {
     tasks.retain(|id| is_cancellable(state, *id));
     for &id in &tasks {
         let (Some(label), None) = (state.graph()[id].label, state.graph().failure(id)) else { continue };

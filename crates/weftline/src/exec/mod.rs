@@ -68,7 +68,7 @@ pub use self::stats::Stats;
 pub(crate) use self::task_context::is_inside_task;
 pub(crate) use self::ticket::Ticket;
 use crate::backend::Driver;
-use crate::error::Result;
+use crate::error::{Caller, Result};
 use crate::ids::MemoryId;
 use crate::memory::Pool;
 use crate::optimisations::Optimisations;
@@ -112,6 +112,20 @@ impl Executor {
 
     pub fn pool(&self, memory: MemoryId) -> &Arc<Pool> {
         self.0.pool(memory)
+    }
+
+    /// Cancels a task, or the tasks of a group or replay. Gives how many were dropped.
+    pub fn cancel(&self, ticket: &Ticket, by: Caller) -> usize {
+        let mut state = self.0.lock();
+        let tasks = cancel::tasks_of(&state, ticket.op);
+        cancel::cancel(&mut state, tasks, by)
+    }
+
+    /// The same for all tasks of a queue.
+    pub fn cancel_all(&self, scope: &Scope, by: Caller) -> usize {
+        let mut state = self.0.lock();
+        let tasks = state.graph().of_queue(scope.id());
+        cancel::cancel(&mut state, tasks, by)
     }
 
     // Waiting

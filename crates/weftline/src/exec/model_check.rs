@@ -15,7 +15,7 @@ use shuttle::thread;
 
 use super::*;
 use crate::backend::cache::DiskCache;
-use crate::backend::*;
+use crate::backend::{host, *};
 use crate::error::{Error, ErrorKind};
 use crate::ids::Edge;
 

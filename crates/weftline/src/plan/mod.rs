@@ -65,13 +65,20 @@ pub(crate) enum Mode {
     Reserve,
 }
 
+// Every hazard follows from these two. They name each mode, so that a new one does not compile until it is placed.
 impl Mode {
     pub fn reads(self) -> bool {
-        matches!(self, Self::Read | Self::ReadWrite)
+        match self {
+            Self::Read | Self::ReadWrite => true,
+            Self::Discard | Self::Reserve => false,
+        }
     }
 
     pub fn writes(self) -> bool {
-        matches!(self, Self::ReadWrite | Self::Discard)
+        match self {
+            Self::ReadWrite | Self::Discard => true,
+            Self::Read | Self::Reserve => false,
+        }
     }
 }
 

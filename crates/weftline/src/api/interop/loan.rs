@@ -15,7 +15,7 @@ use crate::api::args::Packer;
 use crate::api::event::Source;
 use crate::api::{AnyArg, Device, Event, Queue, check_may_wait, label, refusal};
 use crate::backend::{Backend, Work};
-use crate::engine::{LentBytes, Task};
+use crate::engine::{Action, LentBytes, Task};
 use crate::error::{ErrorKind, Result};
 use crate::plan::{Lent, Mode};
 
@@ -58,7 +58,8 @@ impl Queue {
         drop(packer);
         let sent = Arc::<Sent>::default();
         if task.spans[0].range.is_empty() {
-            return Ok(Loan { ready: self.submit_work(task, Work::Nothing)?, sent, open: None, device });
+            task.action = Action::Bring;
+            return Ok(Loan { ready: self.submit(&mut task)?, sent, open: None, device });
         }
 
         if let Ok(driver) = cuda_driver(&device, label).cloned() {
