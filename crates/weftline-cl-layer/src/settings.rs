@@ -23,8 +23,7 @@ pub static MODE: LazyLock<Mode> = LazyLock::new(|| match env::var_os("WEFTLINE_C
     _ => Mode::Auto,
 });
 
-static LOG: LazyLock<bool> =
-    LazyLock::new(|| env::var_os("WEFTLINE_CL_LAYER_LOG").is_some_and(|value| !value.is_empty() && value != "0"));
+static LOG: LazyLock<bool> = LazyLock::new(|| weftline_launch::switch::read("WEFTLINE_CL_LAYER_LOG").unwrap_or(false));
 
 /// Prints one sentence on standard error, if the user asked for that.
 pub fn log(sentence: fmt::Arguments<'_>) {

@@ -14,6 +14,9 @@ pub fn check_sizes(limits: &Limits, items: [usize; 3], group: Option<[usize; 3]>
     if let Some(dimension) = (0..3).find(|&d| items[d] > limits.max_items) {
         return Err(Violation::TooManyItems { dimension, items: items[dimension], limit: limits.max_items });
     }
+    if !items.contains(&0) && items.iter().try_fold(1u64, |all, items| all.checked_mul(*items as u64)).is_none() {
+        return Err(Violation::GridTooLarge { items });
+    }
     let Some(group) = group.or(limits.required_group) else { return Ok(()) };
     check_group(limits, group)?;
     let empty = items.contains(&0);

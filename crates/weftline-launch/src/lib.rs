@@ -1,6 +1,6 @@
 //! The rules that a kernel launch must keep, as pure functions of its sizes and limits.
 //!
-//! Sizes have three dimensions, and unused ones are 1. Nothing here allocates, panics or overflows.
+//! Sizes have three dimensions, and unused ones are 1. No rule allocates, panics or overflows.
 //!
 //! ```
 //! use weftline_launch::{Limits, Violation, check_sizes, choose_group};
@@ -15,6 +15,7 @@
 
 mod check;
 mod choose;
+pub mod switch;
 mod violation;
 
 pub use check::{check_local_memory, check_offsets, check_sizes, is_uniform};

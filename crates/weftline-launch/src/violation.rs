@@ -25,6 +25,8 @@ pub enum Violation {
     OffsetTooLarge { dimension: usize, offset: usize, items: usize, limit: usize },
     /// The kernel's own work-group memory and that of its arguments together exceed `limit` bytes.
     TooMuchLocalMemory { static_bytes: u64, dynamic_bytes: u64, limit: u64 },
+    /// The product of the grid's `items` does not fit in 64 bits, in which drivers count them.
+    GridTooLarge { items: [usize; 3] },
 }
 
 impl Violation {
@@ -38,6 +40,7 @@ impl Violation {
             | Self::GroupDoesNotDivide { .. } => true,
             Self::TooManyItems { .. }
             | Self::TooManyGroups { .. }
+            | Self::GridTooLarge { .. }
             | Self::OffsetTooLarge { .. }
             | Self::TooMuchLocalMemory { .. } => false,
         }
@@ -64,6 +67,9 @@ impl fmt::Display for Violation {
             }
             Self::TooManyItems { dimension, items, limit } => {
                 write!(f, "{items} work-items in dimension {dimension} exceed the limit of {limit}")
+            }
+            Self::GridTooLarge { items: [x, y, z] } => {
+                write!(f, "{x} x {y} x {z} work-items exceed the limit of {} in all", u64::MAX)
             }
             Self::TooManyGroups { dimension, groups, limit } => {
                 write!(f, "{groups} groups in dimension {dimension} exceed the limit of {limit}")

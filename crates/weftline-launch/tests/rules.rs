@@ -41,6 +41,7 @@ fn each_broken_rule_is_named() {
         ([8, 10, 1], [8, 3, 1], GroupDoesNotDivide { dimension: 1, items: 10, group: 3 }, true),
         ([1, 65536, 1], [1, 1, 1], TooManyGroups { dimension: 1, groups: 65536, limit: 65535 }, false),
         ([limit + 1, 1, 1], [1, 1, 1], TooManyItems { dimension: 0, items: limit + 1, limit }, false),
+        ([limit; 3], [1, 1, 1], GridTooLarge { items: [limit; 3] }, false),
     ] {
         assert_eq!(check_sizes(&gpu(), items, Some(group)), Err(violation));
         assert_eq!(violation.concerns_group(), concerns_group, "{violation}");

@@ -33,7 +33,7 @@ pub fn prints_stats() -> bool {
 }
 
 fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| value != "0")
+    weftline_launch::switch::read(name).unwrap_or(false)
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -5,14 +5,16 @@ use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::refusal;
 use crate::engine::{BufferCore, Engine, Size, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
-use crate::plan::Mode;
+use crate::plan::{Mode, find_clash};
 use crate::wording::Count;
 
-/// With more ranges than this, a task's overlaps are found by sorting.
+/// With more ranges than this, a task's overlaps are found with a map.
 const FEW_RANGES: usize = 16;
 
 /// A range that a task reads, from [`Buffer::read`](crate::Buffer::read).
@@ -130,10 +132,11 @@ pub(super) fn check_aliases(task: &Task, repeats: &[usize]) -> Result<()> {
             && !repeats.contains(&a)
             && !repeats.contains(&b)
     };
-    let found = if spans.len() <= FEW_RANGES || spans.iter().any(|span| span.shape.is_some()) {
+    let found = if spans.len() <= FEW_RANGES {
         (1..spans.len()).flat_map(|b| (0..b).map(move |a| (a, b))).find(clash)
     } else {
-        likeliest_clashes(task, repeats).into_iter().find(clash)
+        let repeats: FxHashSet<_> = repeats.iter().collect();
+        find_clash(spans.iter().enumerate().filter(|(index, _)| !repeats.contains(index)))
     };
     let Some((a, b)) = found else { return Ok(()) };
     let (buffer, size) = (&task.buffers[a], task.buffers[a].element_size);
@@ -142,20 +145,4 @@ pub(super) fn check_aliases(task: &Task, repeats: &[usize]) -> Result<()> {
         "the ranges {a:?} and {b:?} of {buffer} overlap, and one is written; to work in place, use one `read_write`"
     );
     Err(refusal(task.label, ErrorKind::Aliased, message))
-}
-
-/// Pairs each range with the read and the write that reach furthest among those that start no later.
-fn likeliest_clashes(task: &Task, repeats: &[usize]) -> Vec<(usize, usize)> {
-    let spans = &task.spans;
-    let mut order: Vec<_> =
-        (0..spans.len()).filter(|span| !spans[*span].range.is_empty() && !repeats.contains(span)).collect();
-    order.sort_unstable_by_key(|span| (spans[*span].buffer, spans[*span].range.start));
-    let (mut pairs, mut furthest) = (Vec::new(), [None::<usize>; 2]);
-    for span in order {
-        pairs.extend(furthest.iter().flatten().map(|earlier| (*earlier, span)));
-        let reach = |span: usize| (spans[span].buffer, spans[span].range.end);
-        let slot = &mut furthest[usize::from(spans[span].mode.writes())];
-        *slot = Some(slot.filter(|earlier| reach(*earlier) >= reach(span)).unwrap_or(span));
-    }
-    pairs
 }

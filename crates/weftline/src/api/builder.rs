@@ -45,7 +45,7 @@ impl Default for RuntimeBuilder {
             pressure: Pressure { tasks: 65_536, superseded_bytes: 1 << 30 },
             interrupt: None,
             kernel_cache,
-            check: variable("WEFTLINE_CHECK").is_some_and(|value| value != "0"),
+            check: weftline_launch::switch::read("WEFTLINE_CHECK").unwrap_or(false),
             trace: std::env::var_os("WEFTLINE_TRACE").filter(|path| !path.is_empty()).map(PathBuf::from),
             profile: false,
             #[cfg(feature = "sim")]

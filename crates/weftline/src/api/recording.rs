@@ -47,7 +47,7 @@ impl Recording {
         let recording =
             Arc::new(Self { id: NEXT.fetch_add(1, Relaxed), outer, is_replayed, tasks: Mutex::new(Some(Vec::new())) });
         let open = Open(recording.clone());
-        body::run_in(Some(recording.id), || code(recording)).map(|()| open.0.end())
+        body::run(recording.id, || code(recording)).map(|()| open.0.end())
     }
 
     fn end(&self) -> Vec<Task> {

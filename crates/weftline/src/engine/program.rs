@@ -26,13 +26,21 @@ pub(crate) struct Program {
     /// The distinct buffers of the tasks, and what each now stands for.
     recorded: Vec<Arc<BufferCore>>,
     bound: Vec<Arc<BufferCore>>,
-    /// The index in `recorded` of the buffer of every span, in the order of `spans_mut`.
-    slots: Vec<u32>,
+    /// The index of each buffer in `recorded`, and for each index the spans that were recorded with it.
+    slots: FxHashMap<BufferId, usize>,
+    uses: Vec<Vec<SpanAt>>,
     /// The distinct `Param`s, and for each task the index of each of its own.
     params: Vec<Arc<ParamCell>>,
     param_slots: Vec<Vec<usize>>,
     /// What the next run follows. Used only under the planner's lock.
     previous: Mutex<SmallVec<[OpId; DIRECT_PREDECESSORS]>>,
+}
+
+/// The index of a task or of a step with a segment, and that of a span in it.
+#[derive(Clone, Copy)]
+enum SpanAt {
+    Task(usize, usize),
+    Segment(usize, usize),
 }
 
 struct Step {
@@ -56,8 +64,8 @@ impl Program {
     /// Runs once, with the values that its `Param`s had at each call.
     pub fn group(tasks: Vec<Task>) -> Self {
         let steps = vec![Step { tasks: 0..tasks.len(), segment: None }];
-        let (recorded, bound, slots, params, param_slots, previous) = Default::default();
-        Self { tasks, steps, recorded, bound, slots, params, param_slots, previous }
+        let (recorded, bound, slots, uses, params, param_slots, previous) = Default::default();
+        Self { tasks, steps, recorded, bound, slots, uses, params, param_slots, previous }
     }
 
     pub fn graph(engine: &Engine, tasks: Vec<Task>) -> Self {
@@ -87,15 +95,22 @@ impl Program {
             });
         }
 
-        let mut slots = FxHashMap::<BufferId, u32>::default();
-        for buffer in program.tasks.iter().flat_map(|task| &task.buffers) {
-            slots.entry(buffer.id).or_insert_with(|| {
-                program.recorded.push(buffer.clone());
-                program.recorded.len() as u32 - 1
-            });
+        for (index, task) in program.tasks.iter().enumerate() {
+            for (span, buffer) in task.buffers.iter().enumerate() {
+                let slot = *program.slots.entry(buffer.id).or_insert_with(|| {
+                    program.recorded.push(buffer.clone());
+                    program.uses.push(Vec::new());
+                    program.recorded.len() - 1
+                });
+                program.uses[slot].push(SpanAt::Task(index, span));
+            }
+        }
+        for (index, step) in program.steps.iter().enumerate() {
+            for (span, Span { buffer, .. }) in step.segment.iter().flat_map(|segment| &segment.spans).enumerate() {
+                program.uses[program.slots[buffer]].push(SpanAt::Segment(index, span));
+            }
         }
         program.bound = program.recorded.clone();
-        program.slots = spans_mut(&mut program.tasks, &mut program.steps).map(|span| slots[&span.buffer]).collect();
         program
     }
 
@@ -105,9 +120,16 @@ impl Program {
 
     /// False if the recording does not use `recorded`.
     pub fn rebind(&mut self, recorded: &Arc<BufferCore>, new: &Arc<BufferCore>) -> bool {
-        let Some(slot) = self.recorded.iter().position(|known| Arc::ptr_eq(known, recorded)) else { return false };
-        let spans = spans_mut(&mut self.tasks, &mut self.steps).zip(&self.slots);
-        spans.filter(|(_, of)| **of as usize == slot).for_each(|(span, _)| span.buffer = new.id);
+        let Some(&slot) = self.slots.get(&recorded.id) else { return false };
+        for at in &self.uses[slot] {
+            let span = match *at {
+                SpanAt::Task(task, span) => &mut self.tasks[task].spans[span],
+                SpanAt::Segment(step, span) => {
+                    &mut self.steps[step].segment.as_mut().expect("it has spans").spans[span]
+                }
+            };
+            span.buffer = new.id;
+        }
         self.bound[slot] = new.clone();
         true
     }
@@ -121,10 +143,7 @@ impl Program {
 
     /// The buffers that a task now uses.
     pub fn buffers_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Arc<BufferCore>> {
-        let current = |(span, recorded): (&Span, &'a Arc<BufferCore>)| {
-            self.bound.iter().find(|core| core.id == span.buffer).unwrap_or(recorded)
-        };
-        task.spans.iter().zip(&task.buffers).map(current)
+        task.buffers.iter().map(|recorded| self.slots.get(&recorded.id).map_or(recorded, |slot| &self.bound[*slot]))
     }
 
     /// Lists of spans that between them name every buffer.
@@ -144,11 +163,6 @@ impl Program {
         }
         work
     }
-}
-
-fn spans_mut<'a>(tasks: &'a mut [Task], steps: &'a mut [Step]) -> impl Iterator<Item = &'a mut Span> {
-    let segment = steps.iter_mut().filter_map(|step| step.segment.as_mut()).flat_map(|segment| &mut segment.spans);
-    tasks.iter_mut().flat_map(|task| &mut task.spans).chain(segment)
 }
 
 fn fits_in_segment(task: &Task) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::steps;
 use super::strided::Strided;
 
 /// Below this many entries, looking for expired ones is not worth a pass.
@@ -45,6 +46,7 @@ impl<V> BoxIndex<V> {
     where
         V: Default,
     {
+        steps::count();
         if self.entries.len() >= self.allowance {
             self.retain(is_live);
         }
@@ -56,7 +58,10 @@ impl<V> BoxIndex<V> {
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&mut V) -> bool) {
-        self.entries.retain(|_, value| keep(value));
+        self.entries.retain(|_, value| {
+            steps::count();
+            keep(value)
+        });
         self.allowance = MIN_ALLOWANCE.max(2 * self.entries.len());
     }
 
@@ -70,7 +75,11 @@ impl<V> BoxIndex<V> {
             self.entries.range((class, first_at(earliest))..(class, first_at(hull.end))).rev()
         };
         let classes = std::iter::successors(class_from(0), move |class| class_from(class + 1));
-        classes.flat_map(near).map(|((_, own), value)| (own, value)).filter(move |(own, _)| own.overlaps(bytes))
+        classes
+            .flat_map(near)
+            .inspect(|_| steps::count())
+            .map(|((_, own), value)| (own, value))
+            .filter(move |(own, _)| own.overlaps(bytes))
     }
 }
 

@@ -10,6 +10,7 @@
 //! Everything here describes the state after all submitted work, whether or not that has run yet.
 #![forbid(unsafe_code)]
 
+mod aliasing;
 mod block;
 mod block_set;
 mod box_index;
@@ -22,6 +23,7 @@ mod needs;
 mod placement;
 mod range_map;
 mod recorded;
+mod steps;
 mod strided;
 #[cfg(test)]
 mod tests;
@@ -36,6 +38,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use slab::Slab;
 
+pub(crate) use self::aliasing::find_clash;
 use self::block::Block;
 pub(crate) use self::block::Pin;
 use self::block_set::BlockSet;

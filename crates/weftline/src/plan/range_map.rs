@@ -10,6 +10,7 @@ use std::ops::{ControlFlow, Range};
 
 use smallvec::SmallVec;
 
+use super::steps;
 use super::strided::{Strided, copies_to_realign};
 
 /// Holds a single value until a partial update splits it, and merges equal neighbours wherever it is updated.
@@ -113,6 +114,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         };
         let (hull, (mut start, mut run)) = (bytes.hull(), run_at(runs, bytes.start));
         for (&next_start, next) in runs.range(hull.start + 1..hull.end) {
+            steps::count();
             visit_run(start..next_start, run)?;
             (start, run) = (next_start, next);
         }
@@ -188,6 +190,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         self.cut(&mut runs, range.end);
         let mut inside = runs.range_mut(range.clone()).peekable();
         while let Some((&start, run)) = inside.next() {
+            steps::count();
             let len = inside.peek().map_or(range.end, |(next, _)| **next) - start;
             match run {
                 Run::Plain(value) => change(len, value),
@@ -249,6 +252,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
 
     /// Makes a run start at `position`. The row of a band that this falls inside becomes runs of its own.
     fn cut(&self, runs: &mut BTreeMap<usize, Run<V>>, position: usize) {
+        steps::count();
         if position == self.interval.end {
             return;
         }

@@ -212,3 +212,26 @@ fn a_pitched_shape_must_fit_its_ranges() -> Result<()> {
         fails(copy(Pitched::rows(1, usize::MAX, 1, 1).slices(usize::MAX, 1, 1)), InvalidArgument, &["limit"]);
     })
 }
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_grid_whose_items_overflow_in_all_is_refused() -> Result<()> {
+    let (set, grid) = (set(), Grid::new([1 << 32, 1 << 32]));
+    everywhere(|q, x, _| {
+        refused(unsafe { q.launch(&set, grid, (x.read_write(..), 1)) }, InvalidArgument, &["4294967296"])
+    })
+}
+
+#[test]
+fn a_switch_may_be_a_word() {
+    if crate::process::is_child() {
+        let (rt, q) = setup_from(Runtime::builder().default_device("host"));
+        let (x, idle) = (rt.zeros::<i32>(4).unwrap(), InPlace::new("idle").host(|_, _| ()));
+        let is_caught = unsafe { q.launch(&idle, 4, (x.discard_write(..), 0)) }.unwrap().wait().is_err();
+        return println!("checked: {is_caught}");
+    }
+    for (value, is_on) in [("false", false), ("Off", false), ("no", false), ("0", false), ("true", true), ("1", true)] {
+        let output = crate::process::passes(crate::process::child().env("WEFTLINE_CHECK", value));
+        assert!(String::from_utf8_lossy(&output.stdout).contains(&format!("checked: {is_on}")), "{value}");
+    }
+}

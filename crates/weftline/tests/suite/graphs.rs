@@ -238,3 +238,25 @@ fn a_task_that_runs_on_the_thread_of_a_body_is_not_inside_that_body() -> Result<
     assert_eq!(errors, [None; 2]);
     Ok(())
 }
+
+/// A rayon worker that waits inside one body starts another meanwhile. Here it is made to.
+#[test]
+fn a_job_that_rayon_runs_on_the_thread_of_a_body_is_not_inside_that_body() -> Result<()> {
+    let (rt, q) = setup();
+    let (x, pool) = (rt.zeros::<i32>(2)?, rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
+    let (results, other_is_busy) = (std::sync::Mutex::new(Vec::new()), std::sync::Barrier::new(2));
+    let fill = |q: &Queue, at: usize| q.fill(x.discard_write(at..=at), 7).map(drop);
+    pool.scope(|scope| {
+        scope.spawn(|_| (0..2).for_each(|_| _ = other_is_busy.wait()));
+        other_is_busy.wait();
+        scope.spawn(|_| results.lock().unwrap().push(kind(q.group(|q| fill(q, 0)))));
+        let first = q.group(|q| {
+            assert_eq!(rayon::yield_now(), Some(rayon::Yield::Executed));
+            fill(q, 1)
+        });
+        results.lock().unwrap().push(kind(first));
+        other_is_busy.wait();
+    });
+    assert_eq!((results.into_inner().unwrap(), x.to_vec()?), (vec![None; 2], vec![7; 2]));
+    Ok(())
+}

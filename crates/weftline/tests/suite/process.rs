@@ -43,6 +43,7 @@ struct Counting;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -65,6 +66,7 @@ unsafe impl GlobalAlloc for Counting {
 
 fn counted(layout: Layout, memory: *mut u8) -> *mut u8 {
     ALLOCATIONS.fetch_add(1, Relaxed);
+    ALLOCATED_BYTES.fetch_add(layout.size(), Relaxed);
     LIVE_BYTES.fetch_add(if memory.is_null() { 0 } else { layout.size() }, Relaxed);
     memory
 }
@@ -72,6 +74,11 @@ fn counted(layout: Layout, memory: *mut u8) -> *mut u8 {
 /// How often Rust code has allocated, on any thread.
 pub fn allocations() -> usize {
     ALLOCATIONS.load(Relaxed)
+}
+
+/// How much it has asked for in all.
+pub fn allocated_bytes() -> usize {
+    ALLOCATED_BYTES.load(Relaxed)
 }
 
 /// What Rust code holds on the heap.

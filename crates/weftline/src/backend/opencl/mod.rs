@@ -32,6 +32,6 @@ use super::Driver;
 
 /// The devices of this machine, or a sentence that says why there are none.
 pub(crate) fn discover() -> Result<Vec<Arc<dyn Driver>>, String> {
-    let allow_svm = std::env::var_os("WEFTLINE_OPENCL_SVM").is_none_or(|value| value != "0");
+    let allow_svm = weftline_launch::switch::read("WEFTLINE_OPENCL_SVM").unwrap_or(true);
     discovery::devices(discovery::Choices { allow_svm, costs_like_a_gpu: false })
 }

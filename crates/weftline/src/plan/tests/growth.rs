@@ -1,20 +1,22 @@
-//! Operations and edges, where nothing finishes.
+//! Operations, edges and steps, at one size and at ten times it.
 
 use super::rig::*;
 use crate::ids::{OpId, Status};
 use crate::plan::Mode::*;
-use crate::plan::{BufferId, RecordedPlan};
+use crate::plan::steps::STEPS;
+use crate::plan::{BufferId, RecordedPlan, Strided};
 
 fn assert_linear(pattern: impl Fn(&mut Rig, [BufferId; 2], usize)) {
     let [small, large] = [200, 2000].map(|size| {
         let mut rig = Rig::new();
         rig.notes.never_fails = true;
         let buffers = [(); 2].map(|()| rig.planner.add_buffer(size));
+        STEPS.set(0);
         pattern(&mut rig, buffers, size);
-        rig.notes.size()
+        [rig.notes.size(), STEPS.get()]
     });
     // A read of many runs takes a few cells of each size, so the logarithm is allowed for.
-    assert!(large < 25 * small, "{small} grew to {large}");
+    assert!((0..2).all(|count| large[count] <= 25 * small[count]), "{small:?} grew to {large:?}");
 }
 
 fn write_each(rig: &mut Rig, x: BufferId, size: usize) -> Vec<OpId> {
@@ -51,6 +53,56 @@ fn a_read_of_everything_after_each_write() {
             rig.task(D0, &[(x, at..at + 1, Discard)]);
         }
     });
+}
+
+#[test]
+fn many_readers_of_everything_then_readers_and_writers_of_each_tile() {
+    assert_linear(|rig, [x, _], size| {
+        (0..size).for_each(|_| _ = rig.task(D0, &[(x, 0..size, Read)]));
+        (0..size).for_each(|at| _ = rig.task(D0, &[(x, at..at + 1, Read)]));
+        write_each(rig, x, size);
+    });
+}
+
+#[test]
+fn live_snapshots_of_one_buffer() {
+    assert_linear(|rig, _, size| {
+        let (x, mut pins) = (rig.host_buffer(4 * size), Vec::new());
+        for at in 0..size {
+            pins.extend([rig.snapshot(x, at..at + 1), rig.snapshot(x, 0..size), rig.snapshot(x, 0..at + 1)]);
+            rig.task(HOST, &[(x, 3 * size + at..3 * size + at + 1, ReadWrite)]);
+        }
+    });
+}
+
+#[test]
+fn reads_after_scattered_writes_cost_what_they_did_before() {
+    assert_linear(|rig, _, size| {
+        let x = rig.host_buffer(4 * size);
+        rig.task(D0, &[(x, 0..3 * size, Read)]);
+        (0..size / 2).for_each(|at| _ = rig.task(D0, &[(x, 5 * at..5 * at + 1 + at % 2, Discard)]));
+        rig.finish_all();
+        (0..size).for_each(|_| _ = rig.task(D0, &[(x, 0..3 * size, Read)]));
+    });
+}
+
+#[test]
+fn a_tile_costs_the_same_whatever_its_rows() {
+    let cost = |rows: usize| {
+        let mut rig = Rig::new();
+        let x = rig.host_buffer(64 * (2 * rows + 2));
+        let tile = |row: usize, column: usize, halo: usize| {
+            let (start, extent) =
+                (64 * (1 + row * rows - halo) + 4 + 8 * column - halo, [8 + 2 * halo, rows + 2 * halo, 1]);
+            Strided { start, extent, pitch: [64, 0] }
+        };
+        STEPS.set(0);
+        for (halo, mode) in [(0, ReadWrite), (1, Read), (0, Discard)] {
+            (0..12).for_each(|at| _ = rig.tile([D0, PEER, HOST][at % 3], x, tile(at / 6, at % 6, halo), mode));
+        }
+        (rig.notes.size(), STEPS.get())
+    };
+    assert_eq!(cost(100_000), cost(10));
 }
 
 #[test]
