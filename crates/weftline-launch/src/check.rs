@@ -8,16 +8,21 @@ use crate::{Limits, Violation};
 /// group is checked if it has one; otherwise whoever launches picks a group, and only the grid is checked.
 ///
 /// # Errors
-/// The first broken rule: the grid's size, then the group by itself, then how the group tiles the grid.
+/// The first broken rule: the grid's dimensions, the group by itself, how the group tiles the grid, the grid's total.
 #[inline]
 pub fn check_sizes(limits: &Limits, items: [usize; 3], group: Option<[usize; 3]>) -> Result<(), Violation> {
     if let Some(dimension) = (0..3).find(|&d| items[d] > limits.max_items) {
         return Err(Violation::TooManyItems { dimension, items: items[dimension], limit: limits.max_items });
     }
-    if !items.contains(&0) && items.iter().try_fold(1u64, |all, items| all.checked_mul(*items as u64)).is_none() {
-        return Err(Violation::GridTooLarge { items });
+    group.or(limits.required_group).map_or(Ok(()), |group| check_tiling(limits, items, group))?;
+    match items.iter().try_fold(1u64, |all, items| all.checked_mul(*items as u64)) {
+        None if !items.contains(&0) => Err(Violation::GridTooLarge { items }),
+        _ => Ok(()),
     }
-    let Some(group) = group.or(limits.required_group) else { return Ok(()) };
+}
+
+#[inline]
+fn check_tiling(limits: &Limits, items: [usize; 3], group: [usize; 3]) -> Result<(), Violation> {
     check_group(limits, group)?;
     let empty = items.contains(&0);
     for dimension in 0..3 {

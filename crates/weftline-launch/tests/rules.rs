@@ -41,7 +41,6 @@ fn each_broken_rule_is_named() {
         ([8, 10, 1], [8, 3, 1], GroupDoesNotDivide { dimension: 1, items: 10, group: 3 }, true),
         ([1, 65536, 1], [1, 1, 1], TooManyGroups { dimension: 1, groups: 65536, limit: 65535 }, false),
         ([limit + 1, 1, 1], [1, 1, 1], TooManyItems { dimension: 0, items: limit + 1, limit }, false),
-        ([limit; 3], [1, 1, 1], GridTooLarge { items: [limit; 3] }, false),
     ] {
         assert_eq!(check_sizes(&gpu(), items, Some(group)), Err(violation));
         assert_eq!(violation.concerns_group(), concerns_group, "{violation}");
@@ -71,6 +70,8 @@ fn partial_groups_pass_where_allowed_and_count_as_groups() {
 
 #[test]
 fn sums_and_products_do_not_wrap() {
+    let items = [1 << 22; 3];
+    assert_eq!(check_sizes(&Limits::default(), items, None), Err(GridTooLarge { items }));
     let mut limits = Limits::default();
     let group = [MAX / 2 + 1, 2, 1];
     assert_eq!(check_sizes(&limits, group, Some(group)), Err(GroupTooLarge { group, limit: MAX }));

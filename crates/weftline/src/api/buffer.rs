@@ -46,6 +46,7 @@ pub(super) fn unfit_element<T>() -> Option<String> {
 
 impl<T: Element> Buffer<T> {
     pub(super) fn zeros(engine: &Arc<Engine>, len: usize, label: Label) -> Result<Self> {
+        engine.check_process(label)?;
         let (size, limit) = (size_of::<T>(), isize::MAX as usize);
         let too_long = || len.checked_mul(size).is_none_or(|bytes| bytes > limit);
         let problem = unfit_element::<T>().or_else(|| {

@@ -8,7 +8,7 @@ use super::{Device, Runtime, label};
 use crate::backend::cache::DiskCache;
 use crate::backend::registry::{Inventory, select};
 use crate::engine::{Engine, Settings};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Label, Pressure};
 
 /// The settings of a [`Runtime`], from [`Runtime::builder`].
@@ -22,6 +22,7 @@ pub struct RuntimeBuilder {
     copy_threads: Option<usize>,
     pressure: Pressure,
     interrupt: Option<fn() -> bool>,
+    max_host_workers: usize,
     kernel_cache: Option<PathBuf>,
     check: bool,
     trace: Option<PathBuf>,
@@ -44,6 +45,7 @@ impl Default for RuntimeBuilder {
             copy_threads: None,
             pressure: Pressure { tasks: 65_536, superseded_bytes: 1 << 30 },
             interrupt: None,
+            max_host_workers: usize::MAX,
             kernel_cache,
             check: weftline_launch::switch::read("WEFTLINE_CHECK").unwrap_or(false),
             trace: std::env::var_os("WEFTLINE_TRACE").filter(|path| !path.is_empty()).map(PathBuf::from),
@@ -107,6 +109,13 @@ impl RuntimeBuilder {
         Self { interrupt: Some(is_interrupted), ..self }
     }
 
+    /// The most tasks that may run on the host at once. Each has a thread, and others for its parallel iterators. By
+    /// default there is no limit, and workers beyond the cores are added only when no task finishes. With a limit, so
+    /// many blocked tasks hold up all other host work. [`build`](Self::build) refuses 0.
+    pub fn max_host_workers(self, workers: usize) -> Self {
+        Self { max_host_workers: workers, ..self }
+    }
+
     /// The folder for compiled kernels, or none. By default `WEFTLINE_CACHE`, else `weftline` in the user's cache.
     pub fn kernel_cache(self, folder: Option<PathBuf>) -> Self {
         Self { kernel_cache: folder, ..self }
@@ -158,6 +167,9 @@ impl RuntimeBuilder {
     }
 
     fn start(self, at_drop: Label) -> Result<Runtime> {
+        if self.max_host_workers == 0 {
+            return Err(Error::new(ErrorKind::InvalidArgument, "`max_host_workers` is 0, but must be at least 1"));
+        }
         let (inventory, from_environment) = match self.simulated_devices() {
             Some(simulated) => {
                 let first = simulated.drivers.first().map_or("host", |_| "sim:0");
@@ -184,6 +196,7 @@ impl RuntimeBuilder {
             copy_threads: self.copy_threads,
             pressure: self.pressure,
             interrupt: self.interrupt,
+            max_host_workers: self.max_host_workers,
             cache: DiskCache { folder: self.kernel_cache },
             check: self.check,
             trace: self.trace,

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use super::{check_may_wait, label, refusal};
-use crate::engine::{Awaited, Engine};
+use super::{check_may_poll, check_may_wait, label, refusal};
+use crate::engine::{Awaited, Engine, Polls};
 use crate::error::{ErrorKind, Result};
-use crate::exec::{Label, Ticket, Waiting};
+use crate::exec::{Label, Ticket};
 
 /// The end of one command. Wait for it, await it, or give it to [`Queue::barrier`](crate::Queue::barrier). Dropping it
 /// changes nothing.
@@ -92,8 +92,12 @@ impl Event {
 
     fn waitable(&self, label: Label) -> Result<(&Engine, &Ticket)> {
         check_may_wait(label)?;
+        self.submitted(label)
+    }
+
+    fn submitted(&self, label: Label) -> Result<(&Engine, &Ticket)> {
         match &self.0 {
-            Source::Submitted(engine, ticket) => Ok((engine, ticket)),
+            Source::Submitted(engine, ticket) => engine.check_process(label).map(|()| (&**engine, ticket)),
             Source::Recorded(_) => {
                 let advice = "this is the event of a recorded command; wait for that of the group or the replay";
                 Err(refusal(label, ErrorKind::InvalidArgument, advice))
@@ -118,7 +122,7 @@ impl IntoFuture for Event {
 
     #[track_caller]
     fn into_future(self) -> EventFuture {
-        EventFuture { event: self, label: label("await"), waiting: None }
+        EventFuture { event: self, label: label("await"), polls: Polls::default() }
     }
 }
 
@@ -128,16 +132,24 @@ impl IntoFuture for Event {
 pub struct EventFuture {
     event: Event,
     label: Label,
-    /// From its first poll on.
-    waiting: Option<Waiting>,
+    polls: Polls,
+}
+
+impl Drop for EventFuture {
+    fn drop(&mut self) {
+        if let Source::Submitted(engine, ticket) = &self.event.0 {
+            engine.stop_polling(ticket, &self.polls);
+        }
+    }
 }
 
 impl Future for EventFuture {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { event, label, waiting } = self.get_mut();
-        let (engine, ticket) = event.waitable(*label)?;
-        engine.poll(Awaited { ticket, label: *label, access: None }, waiting, context).map(|()| ticket.result())
+        let Self { event, label, polls } = self.get_mut();
+        check_may_poll(*label)?;
+        let (engine, ticket) = event.submitted(*label)?;
+        engine.poll(Awaited { ticket, label: *label, access: None }, polls, context).map(|()| ticket.result())
     }
 }

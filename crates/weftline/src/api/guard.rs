@@ -10,10 +10,10 @@ use std::task::{Context, Poll};
 
 use super::access::Access;
 use super::pitched::Tile;
-use super::{Buffer, Element, check_may_wait, label, recording, refusal};
-use crate::engine::{Awaited, BufferCore, Engine, HostBytes, HostRead};
+use super::{Buffer, Element, check_may_poll, check_may_wait, label, recording, refusal};
+use crate::engine::{Awaited, BufferCore, Engine, HostBytes, HostRead, Polls};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Label, Waiting};
+use crate::exec::Label;
 use crate::plan::{Mode, Strided};
 
 /// The elements that `bytes` holds. They are initialised and aligned, since every block starts at a multiple of 128 bytes
@@ -75,8 +75,7 @@ pub struct PendingSnapshot<T> {
     snapshot: Option<Result<Snapshot<T>>>,
     engine: Arc<Engine>,
     label: Label,
-    /// From its first poll on.
-    waiting: Option<Waiting>,
+    polls: Polls,
     /// [`copy_out`], from where `T` is known to be an `Element`.
     copy_out: unsafe fn(&HostRead) -> Vec<T>,
 }
@@ -100,7 +99,7 @@ impl<T: Element> PendingSnapshot<T> {
             true => Snapshot(Values::Copied(unsafe { copy_out(&read) })),
             false => Snapshot(Values::Pinned(read)),
         });
-        Self { snapshot: Some(snapshot), engine, label, waiting: None, copy_out: copy_out::<T> }
+        Self { snapshot: Some(snapshot), engine, label, polls: Polls::default(), copy_out: copy_out::<T> }
     }
 }
 
@@ -117,6 +116,7 @@ impl<T> PendingSnapshot<T> {
     }
 
     pub(super) fn wait_as(mut self, label: Label) -> Result<Snapshot<T>> {
+        self.engine.check_process(label)?;
         if let Some(awaited) = awaited(&self.snapshot, label) {
             self.engine.wait(awaited);
         }
@@ -137,7 +137,7 @@ impl<T> PendingSnapshot<T> {
 
     /// The ticket, if any, is done.
     fn take(&mut self) -> Result<Snapshot<T>> {
-        self.waiting = None;
+        self.polls = Polls::default();
         self.ticket().map_or(Ok(()), |ticket| ticket.result())?;
         match self.snapshot.take() {
             Some(Ok(Snapshot(Values::Pinned(read)))) if read.is_loan => {
@@ -153,6 +153,7 @@ impl<T> PendingSnapshot<T> {
 impl<T> Drop for PendingSnapshot<T> {
     fn drop(&mut self) {
         if let Some(Ok(Snapshot(Values::Pinned(read)))) = &self.snapshot {
+            read.ready.iter().for_each(|ticket| self.engine.stop_polling(ticket, &self.polls));
             self.engine.abandon(read);
         }
     }
@@ -164,10 +165,11 @@ impl<T> Future for PendingSnapshot<T> {
     type Output = Result<Snapshot<T>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        check_may_wait(self.label)?;
-        let Self { snapshot, engine, label, waiting, .. } = &mut *self;
+        check_may_poll(self.label)?;
+        self.engine.check_process(self.label)?;
+        let Self { snapshot, engine, label, polls, .. } = &mut *self;
         if let Some(awaited) = awaited(snapshot, *label) {
-            std::task::ready!(engine.poll(awaited, waiting, context));
+            std::task::ready!(engine.poll(awaited, polls, context));
         }
         Poll::Ready(self.take())
     }

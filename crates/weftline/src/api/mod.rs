@@ -66,7 +66,16 @@ fn refusal(label: Label, kind: ErrorKind, message: impl std::fmt::Display) -> Er
 /// Refuses a call that could wait, where waiting could deadlock or means nothing.
 #[inline]
 fn check_may_wait(label: Label) -> crate::Result<()> {
-    if crate::exec::is_inside_task() {
+    check_context(label, !crate::exec::is_inside_task())
+}
+
+/// The same for polling a future, which a waker may do too.
+fn check_may_poll(label: Label) -> crate::Result<()> {
+    check_context(label, crate::exec::may_poll())
+}
+
+fn check_context(label: Label, is_allowed: bool) -> crate::Result<()> {
+    if !is_allowed {
         let advice = "a task may not wait; declare the data as an argument of the task instead";
         return Err(refusal(label, ErrorKind::WaitInsideTask, advice));
     }

@@ -164,6 +164,7 @@ impl Queue {
     #[inline]
     pub(super) fn admit(&self, label: Label) -> Result<Label> {
         let label = Label { caller: self.caller.unwrap_or(label.caller), ..label };
+        self.engine().check_process(label)?;
         if self.misplaced {
             return Err(refusal(
                 label,

@@ -2,10 +2,11 @@
 //!
 //! Devices are numbered with the host as 0, so a driver's number is one more than its place in the list.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::{Backend, Driver};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::Process;
 
 /// A back end's devices, or a sentence that says why it has none.
 type Found = Result<Vec<Arc<dyn Driver>>, String>;
@@ -36,6 +37,14 @@ pub(crate) struct Inventory {
 
 impl Inventory {
     pub fn of_this_machine() -> Self {
+        static FINDER: OnceLock<Process> = OnceLock::new();
+        if !FINDER.get_or_init(Process::current).is_current() {
+            let why = "drivers that were started before `fork` work only in the parent";
+            return Self {
+                drivers: Vec::new(),
+                missing: [Backend::Cuda, Backend::OpenCl].map(|backend| (backend, why.into())).into(),
+            };
+        }
         let reason = |(backend, found): &(Backend, Found)| Some((*backend, found.as_ref().err()?.clone()));
         Self {
             drivers: FOUND.iter().flat_map(|(_, found)| found.iter().flatten().cloned()).collect(),

@@ -111,7 +111,9 @@ impl Engine {
 
     /// Nobody will take the values of this read.
     pub fn abandon(&self, read: &HostRead) {
-        if let Some(ticket) = read.ready.as_ref().filter(|ticket| read.owns_operation && !ticket.is_done()) {
+        if let Some(ticket) =
+            read.ready.as_ref().filter(|ticket| read.owns_operation && !ticket.is_done() && !self.exec.is_inherited())
+        {
             self.abandoned.lock().add(ticket.clone());
         }
     }
@@ -173,6 +175,8 @@ impl Engine {
     }
 
     pub fn end_host_write(&self, buffer: &BufferCore) {
-        self.planning.lock().planner.set_host_write(buffer.id, None);
+        if !self.exec.is_inherited() {
+            self.planning.lock().planner.set_host_write(buffer.id, None);
+        }
     }
 }

@@ -39,7 +39,7 @@ pub(crate) use self::refusal::Size;
 pub(crate) use self::setup::{DeviceInfo, Settings};
 pub(crate) use self::task::{Action, ParamCell, Task};
 use self::turns::TurnLock;
-pub(crate) use self::waits::Awaited;
+pub(crate) use self::waits::{Awaited, Polls};
 use crate::backend::cache::DiskCache;
 use crate::error::{Error, Result};
 use crate::exec::{self, Executor, Label, Scope, Start, Ticket};
@@ -128,6 +128,8 @@ impl Engine {
         throttles: bool,
         mut attempt: impl FnMut(&mut Planner, &mut Bridge<'_>) -> Result<R, Stop>,
     ) -> Result<R> {
+        self.exec.check_process(label)?;
+        exec::drain_first_at_exit();
         let (mut stock, mut refusals) = (Vec::new(), 0);
         loop {
             let mut planning = self.planning.lock();
@@ -169,9 +171,15 @@ impl Engine {
         }
     }
 
-    /// Plans something that cannot be refused.
-    fn plan<R>(&self, label: Label, mut body: impl FnMut(&mut Planner, &mut Bridge<'_>) -> R) -> R {
-        let planned = self.transact(label, None, false, |planner, bridge| Ok(body(planner, bridge)));
+    /// Plans something that cannot be refused. In a forked child, where drops still call this, it does nothing.
+    fn plan(&self, label: Label, mut body: impl FnMut(&mut Planner, &mut Bridge<'_>)) {
+        if self.exec.is_inherited() {
+            return;
+        }
+        let planned = self.transact(label, None, false, |planner, bridge| {
+            body(planner, bridge);
+            Ok(())
+        });
         planned.unwrap_or_else(|_| unreachable!("only the attempt itself can stop a transaction"))
     }
 }

@@ -28,6 +28,7 @@ pub(crate) struct Settings {
     pub copy_threads: Option<usize>,
     pub pressure: Pressure,
     pub interrupt: Option<fn() -> bool>,
+    pub max_host_workers: usize,
     pub cache: DiskCache,
     pub check: bool,
     pub trace: Option<PathBuf>,
@@ -49,6 +50,7 @@ impl Engine {
     pub fn new(settings: Settings) -> Result<Self> {
         let (cores, host_bytes) =
             (std::thread::available_parallelism().map_or(1, usize::from), crate::sys::memory_bytes());
+        exec::drain_first_at_exit();
         let mut optimisations = Optimisations::from_environment()?;
         optimisations.batching &= settings.batching;
         let threads = settings.copy_threads.unwrap_or(cores.min(MOST_COPY_THREADS));
@@ -90,6 +92,7 @@ impl Engine {
             host_memory,
             host_bytes,
             cores,
+            max_workers: settings.max_host_workers,
             optimisations,
             pressure: settings.pressure,
             observer: Observer { tracer, profiles: settings.profile },

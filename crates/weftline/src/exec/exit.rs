@@ -2,13 +2,22 @@
 //!
 //! A runtime in a static is never dropped, and drivers tear themselves down at exit even while their threads still run
 //! our commands. Exit handlers run newest first, so ours, registered after a driver is in use, runs before its own.
+//!
+//! A driver that compiles at a kernel's first launch, as PoCL does, registers more handlers then. So ours is registered
+//! again by the destructor of a thread-local, since `exit` runs those of its thread before any handler.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Instant;
 
 use super::device::{self, Duty};
 use super::shared::Shared;
 use super::tuning::{EXIT_PATIENCE, EXIT_POLL_INTERVAL};
+
+/// A thread that merely ends cannot be told from one that exits, and its handler is never removed. So this many at most
+/// leave one, beside the main thread.
+const MAX_EXTRA_HANDLERS: usize = 4096;
 
 static EXECUTORS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
@@ -24,10 +33,37 @@ pub(super) fn drain_at_exit(shared: &Arc<Shared>) {
     REGISTERED.call_once(|| crate::sys::at_exit(drain));
 }
 
-fn drain() {
-    let executors: Vec<_> =
+/// Makes the devices' work end before any exit handler runs, should the calling thread exit.
+#[inline]
+pub(crate) fn drain_first_at_exit() {
+    struct Leaving;
+    impl Drop for Leaving {
+        fn drop(&mut self) {
+            static HANDLERS: AtomicUsize = AtomicUsize::new(0);
+            let is_main = || std::thread::current().name() == Some("main");
+            if executors().iter().any(|shared| is_in_a_driver(shared))
+                && (HANDLERS.fetch_add(1, Relaxed) < MAX_EXTRA_HANDLERS || is_main())
+            {
+                crate::sys::at_exit(drain);
+            }
+        }
+    }
+
+    std::thread_local!(static LEAVING: Leaving = const { Leaving });
+    // It fails only where the thread is ending already.
+    _ = LEAVING.try_with(|_| ());
+}
+
+/// Those that have used a device, in this process.
+fn executors() -> Vec<Arc<Shared>> {
+    let all: Vec<_> =
         EXECUTORS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
-    let start = Instant::now();
+    all.into_iter().filter(|shared| !shared.is_inherited()).collect()
+}
+
+fn drain() {
+    static START: OnceLock<Instant> = OnceLock::new();
+    let (executors, start) = (executors(), START.get_or_init(Instant::now));
     for shared in &executors {
         while is_in_a_driver(shared) && start.elapsed() < EXIT_PATIENCE {
             shared.ports().ids().for_each(|device| _ = device::serve(shared, device, Duty::SendAndPoll));

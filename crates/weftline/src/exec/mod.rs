@@ -55,6 +55,7 @@ use std::time::Instant;
 
 use self::device::Duty;
 pub(crate) use self::device::{Patch, Replay, Replayable};
+pub(crate) use self::exit::drain_first_at_exit;
 use self::graph::QueueId;
 pub(crate) use self::graph::{Pressure, Scope};
 pub(crate) use self::host::{Completion, Start};
@@ -65,10 +66,10 @@ use self::shared::Shared;
 pub(crate) use self::shared::drop_panic;
 pub(crate) use self::site::Site;
 pub use self::stats::Stats;
-pub(crate) use self::task_context::is_inside_task;
-pub(crate) use self::ticket::Ticket;
+pub(crate) use self::task_context::{is_inside_task, may_poll};
+pub(crate) use self::ticket::{Ticket, WakerKey};
 use crate::backend::Driver;
-use crate::error::{Caller, Result};
+use crate::error::{Caller, Error, ErrorKind, Result};
 use crate::ids::MemoryId;
 use crate::memory::Pool;
 use crate::optimisations::Optimisations;
@@ -82,6 +83,8 @@ pub(crate) struct Config {
     pub host_memory: Option<Arc<dyn Driver>>,
     pub host_bytes: usize,
     pub cores: usize,
+    /// At least 1.
+    pub max_workers: usize,
     pub optimisations: Optimisations,
     /// Where back-pressure starts.
     pub pressure: Pressure,
@@ -90,7 +93,7 @@ pub(crate) struct Config {
 
 /// Owns the threads, which end when it is dropped and the work is done.
 ///
-/// No method that waits may be called inside a task.
+/// No method that waits may be called inside a task. After `fork`, the child must `check_process` before any that can fail.
 pub(crate) struct Executor(Arc<Shared>);
 
 impl Executor {
@@ -107,7 +110,22 @@ impl Executor {
     }
 
     pub fn stats(&self) -> Stats {
-        self.0.lock().stats().clone()
+        if self.is_inherited() { Stats::default() } else { self.0.lock().stats().clone() }
+    }
+
+    /// See [`Shared::is_inherited`].
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.0.is_inherited()
+    }
+
+    #[inline]
+    pub fn check_process(&self, Label { name, caller }: Label) -> Result<()> {
+        let message = "the runtime was made before `fork`, and works only in the parent; make a new one in the child";
+        match self.is_inherited() {
+            true => Err(Error::new(ErrorKind::Unsupported, message).about(format_args!("`{name}`")).at(caller)),
+            false => Ok(()),
+        }
     }
 
     pub fn pool(&self, memory: MemoryId) -> &Arc<Pool> {
@@ -134,40 +152,49 @@ impl Executor {
         wait::until_done(&self.0, ticket);
     }
 
-    /// Whether the operation is done, after asking the drivers.
+    /// Whether the operation is done, after asking the drivers; or, in a forked child, will never be.
     pub fn look(&self, ticket: &Ticket) -> bool {
+        if self.is_inherited() {
+            return true;
+        }
         if !ticket.is_done() {
             wait::poll_devices(&self.0);
         }
         ticket.is_done()
     }
 
-    /// Has `waker` woken when the operation is done, unless it is already, which gives true.
-    pub fn wake_when_done(&self, ticket: &Ticket, waker: &Waker) -> bool {
-        ticket.is_done() || wait::leave_waker(&self.0, ticket.op, waker.clone())
+    /// Has `waker` woken when the operation is done, unless it is already, which gives true. `key` is one future's own,
+    /// and `None` at first. A future that is dropped with one calls `withdraw_waker`.
+    pub fn wake_when_done(&self, ticket: &Ticket, key: &mut Option<WakerKey>, waker: &Waker) -> bool {
+        ticket.is_done() || wait::leave_waker(&self.0, ticket.op, key, waker.clone())
+    }
+
+    pub fn withdraw_waker(&self, ticket: &Ticket, key: Option<WakerKey>) {
+        if let Some(key) = key.filter(|_| !ticket.is_done() && !self.is_inherited()) {
+            wait::withdraw_waker(&self.0, ticket.op, key);
+        }
     }
 
     /// Waits for all earlier work of a queue, or else of the runtime, and returns its earliest unreported failure.
     pub fn wait_for_all(&self, scope: Option<&Scope>) -> Result<()> {
-        self.0.lock().failures_mut().begin_wait();
-        let horizon = self.drain(scope);
+        let mut state = self.0.lock();
+        let (epoch, horizon) = (state.close_epoch(scope), state.graph().last_sequence());
+        state.failures_mut().begin_wait(horizon);
+        let ticket = state.ticket(epoch);
+        drop(state);
+        ticket.inspect(|ticket| self.wait(ticket));
         let earliest = self.0.lock().failures_mut().end_wait(scope.map(Scope::id), horizon);
         earliest.map_or(Ok(()), |failure| Err(failure.tell()))
     }
 
-    /// Waits likewise, but leaves failures unreported. Gives the sequence number that it waited up to.
-    pub fn drain(&self, scope: Option<&Scope>) -> u64 {
-        let mut state = self.0.lock();
-        let epoch = state.close_epoch(scope);
-        let (ticket, horizon) = (state.ticket(epoch), state.graph().last_sequence());
-        drop(state);
-        ticket.inspect(|ticket| self.wait(ticket));
-        horizon
+    /// Waits for all earlier work, and leaves failures unreported.
+    pub fn drain(&self) {
+        self.unfinished(None).inspect(|ticket| self.wait(ticket));
     }
 
     /// What `drain` would wait for now, if anything.
     pub fn unfinished(&self, scope: Option<&Scope>) -> Option<Ticket> {
-        let mut state = self.0.lock();
+        let mut state = (!self.is_inherited()).then(|| self.0.lock())?;
         let epoch = state.close_epoch(scope);
         state.ticket(epoch)
     }
@@ -230,6 +257,9 @@ impl Executor {
 
 impl Drop for Executor {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            return std::mem::forget(self.0.clone());
+        }
         let mut state = self.0.lock();
         state.shut_down();
         // Work that is left can only be a device's, which ends by itself, unless the runtime ended inside a task.

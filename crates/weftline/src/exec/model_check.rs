@@ -146,6 +146,7 @@ fn executor(devices: &[Arc<Toy>], cores: usize, tasks: usize) -> Arc<Executor> {
         host_memory: None,
         host_bytes: 0,
         cores,
+        max_workers: usize::MAX,
         optimisations: Optimisations::ALL,
         pressure,
         observer: Default::default(),

@@ -1,7 +1,7 @@
 //! What the executor's threads share, and how a section under its lock ends.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
 use smallvec::SmallVec;
@@ -14,12 +14,13 @@ use super::op::Graph;
 use super::site::{DeviceId, PerDevice};
 use super::state::State;
 use super::sync::{self, Mutex, MutexGuard, Signals, thread};
-use super::task_context::inside_task;
+use super::task_context::{inside_task, inside_waker};
 use super::tuning::STACK_BYTES;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::MemoryId;
 use crate::memory::Pool;
 use crate::optimisations::Optimisations;
+use crate::sys::Process;
 
 pub(super) type Locked<'a> = MutexGuard<'a, State>;
 
@@ -30,6 +31,9 @@ pub(super) struct Shared {
     /// Indexed by memory.
     pools: Vec<Arc<Pool>>,
     threads: Mutex<Vec<thread::JoinHandle<()>>>,
+    /// Each is disconnected once a worker has let go of the executor. Its rayon pool may outlast it.
+    workers: Mutex<Vec<mpsc::Receiver<()>>>,
+    process: Process,
     cores: usize,
     optimisations: Optimisations,
     observer: Observer,
@@ -81,12 +85,14 @@ impl Followup<'_> {
 
 impl Shared {
     pub fn new(config: Config) -> Self {
-        let Config { devices, host_memory, host_bytes, cores, optimisations, pressure, observer } = config;
+        let Config { devices, host_memory, host_bytes, cores, max_workers, optimisations, pressure, observer } = config;
         let is_observed = observer.is_on();
         let states =
             devices.iter().map(|(driver, _)| DeviceState::new(driver.description(), optimisations, is_observed));
-        let (graph, host) =
-            (Graph::new(pressure.tasks, optimisations.prefetch), HostPool::new(cores, optimisations, is_observed));
+        let (graph, host) = (
+            Graph::new(pressure.tasks, optimisations.prefetch),
+            HostPool::new(cores, max_workers, optimisations, is_observed),
+        );
         let keeps_spare = optimisations.pools;
         let pools = (1..)
             .zip(&devices)
@@ -97,6 +103,8 @@ impl Shared {
             ports: devices.into_iter().map(|(driver, _)| Port::new(driver)).collect(),
             host_signals: Signals::default(),
             threads: Mutex::default(),
+            workers: Mutex::default(),
+            process: Process::current(),
             cores,
             optimisations,
             observer,
@@ -125,7 +133,7 @@ impl Shared {
         deferred.threads.iter().for_each(thread::Thread::unpark);
         deferred.new_workers.into_iter().for_each(|worker| host::start_worker(self, worker));
         host::start_externals(self, deferred.externals);
-        deferred.wakers.into_iter().for_each(|waker| run_user_code(|| waker.wake()));
+        deferred.wakers.into_iter().for_each(|waker| inside_waker(|| run_user_code(|| waker.wake())));
         deferred.garbage.into_iter().for_each(|garbage| run_user_code(|| drop(garbage)));
     }
 
@@ -154,7 +162,16 @@ impl Shared {
         Ok(thread)
     }
 
-    /// Waits for every thread, including those that are started meanwhile.
+    /// Makes `join_threads` wait until the result is dropped.
+    #[cfg(not(weftline_shuttle))]
+    pub fn enlist_worker(&self) -> mpsc::Sender<()> {
+        let ((presence, absence), mut workers) = (mpsc::channel(), sync::lock(&self.workers));
+        workers.retain(|worker| worker.try_recv() != Err(mpsc::TryRecvError::Disconnected));
+        workers.push(absence);
+        presence
+    }
+
+    /// Waits for every thread and worker, including those that are started meanwhile.
     pub fn join_threads(&self) {
         let next = || sync::lock(&self.threads).pop();
         while let Some(thread) = next() {
@@ -162,6 +179,14 @@ impl Shared {
                 tracing::error!("a thread of the runtime panicked");
             }
         }
+        let next = || sync::lock(&self.workers).pop();
+        std::iter::from_fn(next).for_each(|worker| _ = worker.recv());
+    }
+
+    /// Whether this is a copy that `fork` made. Its threads are gone and its locks may be taken, so nothing may touch it.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        !self.process.is_current()
     }
 
     #[inline]

@@ -373,14 +373,19 @@ impl State {
         self.graph.close_epoch(scope)
     }
 
-    /// Keeps the waker until the unfinished operation ends. Gives it back if it is not needed.
-    pub fn add_waker(&mut self, op: OpId, waker: Waker) -> Option<Waker> {
-        self.wakers.add(op, waker)
+    /// Only for operations that are unfinished.
+    pub fn wakers_mut(&mut self) -> &mut Wakers {
+        &mut self.wakers
     }
 
     /// See [`BackPressure::throttle`].
     pub fn throttle(&mut self, waker: Waker) {
         self.pressure.throttle(waker);
+    }
+
+    /// See [`BackPressure::settle_for_load`].
+    pub fn settle_for_load(&mut self) {
+        self.pressure.settle_for_load(&mut self.deferred.wakers);
     }
 
     /// Whether any operation, thread or future waits for an end. While one does, devices are polled closely.

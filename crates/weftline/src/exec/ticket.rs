@@ -7,10 +7,12 @@ use std::task::Waker;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 use smallvec::SmallVec;
 
 use super::graph::Failure;
 use super::sync::AtomicBool;
+use super::tuning::KEPT_LIST_CAPACITY;
 use crate::error::Result;
 use crate::ids::OpId;
 
@@ -62,31 +64,58 @@ impl Ticket {
     }
 }
 
+/// Names a waker that has been left with an operation, for as long as that is unfinished.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct WakerKey(usize);
+
 /// The threads and futures that sleep until an unfinished operation ends.
 #[derive(Default)]
-pub(super) struct Wakers(FxHashMap<OpId, SmallVec<[Waker; 1]>>);
+pub(super) struct Wakers {
+    /// Each with its position in its operation's list.
+    all: Slab<(Waker, usize)>,
+    of: FxHashMap<OpId, SmallVec<[WakerKey; 1]>>,
+}
 
 impl Wakers {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 
-    /// Gives the waker back if the operation has one that wakes the same task.
-    pub fn add(&mut self, op: OpId, waker: Waker) -> Option<Waker> {
-        let known = self.0.entry(op).or_default();
-        if known.iter().any(|known| known.will_wake(&waker)) {
-            return Some(waker);
+    /// Puts the waker in place of the one that `key` names, which it gives back, or else sets `key`.
+    pub fn set(&mut self, op: OpId, key: &mut Option<WakerKey>, waker: Waker) -> Option<Waker> {
+        if let Some(WakerKey(index)) = *key {
+            return Some(std::mem::replace(&mut self.all[index].0, waker));
         }
-        known.push(waker);
+        let list = self.of.entry(op).or_default();
+        list.push(*key.insert(WakerKey(self.all.insert((waker, list.len())))));
         None
+    }
+
+    pub fn remove(&mut self, op: OpId, WakerKey(index): WakerKey) -> Waker {
+        let ((waker, position), list) = (self.all.remove(index), self.of.entry(op).or_default());
+        list.swap_remove(position);
+        match list.get(position) {
+            Some(WakerKey(moved)) => self.all[*moved].1 = position,
+            None if list.is_empty() => drop(self.of.remove(&op)),
+            None => {}
+        }
+        self.give_back_room();
+        waker
     }
 
     /// Moves the wakers of an operation that is finishing to `woken`.
     #[inline]
     pub fn take(&mut self, op: OpId, woken: &mut Vec<Waker>) {
         if !self.is_empty() {
-            woken.extend(self.0.remove(&op).into_iter().flatten());
+            woken.extend(self.of.remove(&op).into_iter().flatten().map(|WakerKey(index)| self.all.remove(index).0));
+            self.give_back_room();
+        }
+    }
+
+    fn give_back_room(&mut self) {
+        if self.is_empty() && self.all.capacity() > KEPT_LIST_CAPACITY {
+            *self = Self::default();
         }
     }
 }

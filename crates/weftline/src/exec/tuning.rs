@@ -111,6 +111,13 @@ pub const WATCHDOG_TICK: Duration = Duration::from_millis(1);
 /// Ticks that it stays awake for after the last host work, and that it allows tasks while every core is busy. Tasks that
 /// compute usually end sooner, and another thread would only slow them.
 pub const WATCHDOG_PATIENCE: u32 = 1 + linger(Duration::from_millis(50)).as_millis() as u32;
+/// While no task finishes, each new worker takes a tick longer than the last, up to this many. Tasks that take turns at a
+/// lock then get few threads, however long each turn is.
+pub const MAX_TICKS_PER_WORKER: u32 = 16;
+/// With no task finished for so many ticks, they are taken to wait for one that has not started, and each tick adds a worker.
+pub const DEADLOCK_TICKS: u32 = 250;
+/// While no thread can be made, the watchdog runs host work itself for this long between attempts.
+pub const STAND_IN_TIME: Duration = Duration::from_millis(100);
 
 // Waiting
 
@@ -142,6 +149,12 @@ pub const PREFETCH_DISTANCE: u64 = 3;
 pub const MIN_RECENT_SLOTS: usize = 1024;
 /// Throttled threads go on once the tasks are this fraction below their limit, so that they are not woken for each one.
 pub const RELIEF_FRACTION: usize = 64;
+/// A throttled thread looks this often whether the load has at least come within its limits. The tasks that would bring
+/// it lower may be stalled. Quick ones bring it all the way sooner than this.
+pub const RELIEF_PATIENCE: Duration = Duration::from_millis(4);
+/// A list that is reused keeps room for this many entries at most. Slots are used in turn, so each would otherwise come
+/// to keep room for the widest operation there has been.
+pub const KEPT_LIST_CAPACITY: usize = 32;
 /// So many failures that no wait has returned are kept for the log before any is dropped. Nobody reads more.
 pub const MIN_UNREPORTED_FAILURES: usize = 256;
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use super::device::{self, Duty};
 use super::graph::Position;
@@ -12,8 +13,8 @@ use super::shared::Shared;
 use super::site::DeviceId;
 use super::state::State;
 use super::sync::{self, thread};
-use super::ticket::Ticket;
-use super::tuning::{MARKER_SEARCH_LIMIT, TIMES_POLL_INTERVAL, WAITER_SPIN};
+use super::ticket::{Ticket, WakerKey};
+use super::tuning::{INTERRUPT_INTERVAL, MARKER_SEARCH_LIMIT, RELIEF_PATIENCE, TIMES_POLL_INTERVAL, WAITER_SPIN};
 use crate::ids::OpId;
 
 pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
@@ -43,7 +44,7 @@ pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
 fn sleep_until_done(shared: &Arc<Shared>, ticket: &Ticket) {
     // With two cores, the thread that does the work and the one that watches for its end need both.
     let spins = shared.optimisations().waiter_spin && shared.cores() > 2;
-    if !leave_waker(shared, ticket.op, sync::thread_waker()) && spins {
+    if !leave_waker(shared, ticket.op, &mut None, sync::thread_waker()) && spins {
         sync::spin_until(WAITER_SPIN, || ticket.is_done());
     }
     while !ticket.is_done() {
@@ -52,33 +53,48 @@ fn sleep_until_done(shared: &Arc<Shared>, ticket: &Ticket) {
 }
 
 /// True if the operation is done already.
-pub(super) fn leave_waker(shared: &Arc<Shared>, op: OpId, waker: Waker) -> bool {
+pub(super) fn leave_waker(shared: &Arc<Shared>, op: OpId, key: &mut Option<WakerKey>, waker: Waker) -> bool {
     shared.end_batch_delays();
     let mut state = shared.lock();
     let is_done = !state.graph().is_pending(op);
-    let unused = if is_done { Some(waker) } else { state.add_waker(op, waker) };
+    let unused = if is_done { Some(waker) } else { state.wakers_mut().set(op, key, waker) };
     shared.unlock(state, Duty::None).run();
     // Dropping a waker runs the user's code, so it has to wait until the lock is free.
     drop(unused);
     is_done
 }
 
+pub(super) fn withdraw_waker(shared: &Shared, op: OpId, key: WakerKey) {
+    let mut state = shared.lock();
+    let waker = state.graph().is_pending(op).then(|| state.wakers_mut().remove(op, key));
+    drop(state);
+    drop(waker);
+}
+
 /// Waits for back-pressure to end.
 pub(super) fn until_relieved(shared: &Arc<Shared>, is_interrupted: Option<fn() -> bool>) {
+    let (waker, mut has_waited, mut last_asked) = (sync::thread_waker(), false, Instant::now());
     loop {
-        let (waker, mut state) = (sync::thread_waker(), shared.lock());
-        if state.pressure().is_relieved() {
-            return;
+        let mut state = shared.lock();
+        if has_waited {
+            state.settle_for_load();
         }
-        state.throttle(waker);
+        if state.pressure().is_relieved() {
+            return shared.unlock(state, Duty::None).run();
+        }
+        state.throttle(waker.clone());
         shared.unlock(state, Duty::Send).run();
-        let Some(is_interrupted) = is_interrupted else {
-            thread::park();
-            continue;
-        };
-        sync::nap(super::tuning::INTERRUPT_INTERVAL);
-        if is_interrupted() {
-            return;
+        if cfg!(weftline_shuttle) {
+            thread::park()
+        } else {
+            sync::nap(RELIEF_PATIENCE)
+        }
+        has_waited = true;
+        if let Some(is_interrupted) = is_interrupted.filter(|_| last_asked.elapsed() >= INTERRUPT_INTERVAL) {
+            if is_interrupted() {
+                return;
+            }
+            last_asked = Instant::now();
         }
     }
 }

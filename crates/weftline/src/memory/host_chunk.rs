@@ -48,9 +48,14 @@ impl HostChunk {
         };
         let chunk = Self { base, offset: base.align_offset(PAGE), len, owner, pinner: OnceLock::new() };
         sys::ask_for_huge_pages(chunk.pages().as_ptr(), len);
-        if matches!(chunk.owner, Owner::Driver(_)) {
-            // SAFETY: the pages lie inside the allocation, which has one to spare for the alignment.
-            unsafe { chunk.pages().write_bytes(0, len) };
+        // SAFETY: the pages lie inside the allocation, which has one to spare for the alignment. What a CPU's driver
+        // gives is the process's own heap.
+        unsafe {
+            match &chunk.owner {
+                Owner::Driver(driver) if driver.description().is_cpu => sys::initialise_heap(chunk.pages(), len),
+                Owner::Driver(_) => chunk.pages().write_bytes(0, len),
+                Owner::System { .. } => {}
+            }
         }
         Ok(chunk)
     }

@@ -6,15 +6,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::host_chunk::{HostChunk, PAGE};
 use crate::backend::{Allocation, Driver};
 use crate::error::{ErrorKind, Result};
 use crate::ids::MemoryId;
+use crate::sys::Process;
 
-/// Small host blocks are cut from slabs, so that one pinning serves many. Slabs are kept until the runtime ends.
+/// Small host blocks are cut from slabs, so that one pinning serves many.
 const SLAB_BYTES: usize = 1 << 20;
 const LARGEST_IN_SLAB: usize = 64 << 10;
+/// Slabs that nothing uses are looked for, and given back, once this many of their bytes are spare.
+const SPARE_SLAB_BYTES: usize = 16 << 20;
 /// The strictest alignment that an element may have.
 const SMALLEST: usize = 128;
 /// A pool keeps unused storage up to this fraction of its memory.
@@ -71,8 +75,11 @@ impl Storage {
 impl Drop for Storage {
     fn drop(&mut self) {
         if let Some(piece) = self.piece.take() {
+            if !self.pool.process.is_current() {
+                return std::mem::forget(piece);
+            }
             let (size, mut shelf) = (self.pool.size_class(self.len), self.pool.shelf.lock());
-            shelf.spare_bytes += if self.pool.is_in_slab(size) { 0 } else { size };
+            *if self.pool.is_in_slab(size) { &mut shelf.spare_slab_bytes } else { &mut shelf.spare_bytes } += size;
             shelf.spare.entry(size).or_default().push(piece);
         }
     }
@@ -106,6 +113,7 @@ pub(crate) struct Pool {
     /// Held while storage goes back to the driver, so that a refusal can wait for it.
     freeing: Mutex<()>,
     trimming: AtomicBool,
+    process: Process,
 }
 
 #[derive(Default)]
@@ -118,19 +126,69 @@ struct Shelf {
     asked_bytes: usize,
     /// Pieces ever given back to the driver.
     frees: u64,
+    /// Of the pieces of slabs in `spare`: now, and after the last trim, when all were in slabs that are partly in use.
+    spare_slab_bytes: usize,
+    stuck_slab_bytes: usize,
     /// The newest slab, and how much of it is cut.
     slab: Option<(Arc<HostChunk>, usize)>,
+}
+
+impl Shelf {
+    fn has_excess_of_slabs(&self) -> bool {
+        self.spare_slab_bytes > SPARE_SLAB_BYTES + 2 * self.stuck_slab_bytes
+    }
+
+    /// If there is an excess, takes out the pieces of each slab that has only spare ones.
+    fn take_unused_slabs(&mut self) -> Vec<Piece> {
+        if !self.has_excess_of_slabs() {
+            return Vec::new();
+        }
+        let slab_of = |piece: &Piece| match piece {
+            Piece::Host { chunk, .. } => (Arc::as_ptr(chunk), Arc::strong_count(chunk)),
+            Piece::Device(_) => unreachable!("only the host has slabs"),
+        };
+        let (mut spare_pieces, mut unused) = (FxHashMap::<_, usize>::default(), Vec::new());
+        for piece in self.spare.range(..=LARGEST_IN_SLAB).flat_map(|(_, pieces)| pieces) {
+            *spare_pieces.entry(slab_of(piece).0).or_default() += 1;
+        }
+        for (size, pieces) in self.spare.range_mut(..=LARGEST_IN_SLAB) {
+            let before = pieces.len();
+            unused.extend(pieces.extract_if(.., |piece| spare_pieces[&slab_of(piece).0] == slab_of(piece).1));
+            pieces.shrink_to_fit();
+            self.spare_slab_bytes -= size * (before - pieces.len());
+        }
+        self.stuck_slab_bytes = self.spare_slab_bytes;
+        unused
+    }
 }
 
 impl Pool {
     pub fn host(driver: Option<Arc<dyn Driver>>, limit: usize, keeps_spare: bool) -> Arc<Self> {
         let (shelf, freeing, trimming) = Default::default();
-        Arc::new(Self { memory: MemoryId::HOST, driver, limit, keeps_spare, shelf, freeing, trimming })
+        Arc::new(Self {
+            memory: MemoryId::HOST,
+            driver,
+            limit,
+            keeps_spare,
+            shelf,
+            freeing,
+            trimming,
+            process: Process::current(),
+        })
     }
 
     pub fn device(memory: MemoryId, driver: &Arc<dyn Driver>, limit: usize, keeps_spare: bool) -> Arc<Self> {
         let (shelf, freeing, trimming) = Default::default();
-        Arc::new(Self { memory, driver: Some(driver.clone()), limit, keeps_spare, shelf, freeing, trimming })
+        Arc::new(Self {
+            memory,
+            driver: Some(driver.clone()),
+            limit,
+            keeps_spare,
+            shelf,
+            freeing,
+            trimming,
+            process: Process::current(),
+        })
     }
 
     /// A device's blocks get exactly their size, so that what the planner counts is what the driver gives.
@@ -166,7 +224,9 @@ impl Pool {
     fn take_spare(&self, size: usize) -> Option<Piece> {
         let mut shelf = self.shelf.lock();
         if let Some(piece) = shelf.spare.get_mut(&size).and_then(Vec::pop) {
-            if !self.is_in_slab(size) {
+            if self.is_in_slab(size) {
+                shelf.spare_slab_bytes -= size;
+            } else {
                 shelf.spare_bytes -= size;
                 if shelf.spare[&size].is_empty() {
                     shelf.spare.remove(&size);
@@ -253,7 +313,8 @@ impl Pool {
 
     /// Whether the pool has too much to spare and is not being trimmed yet. If so, `trim` must follow.
     pub fn starts_trimming(&self) -> bool {
-        self.has_excess(&self.shelf.lock()) && !self.trimming.swap(true, Relaxed)
+        let shelf = self.shelf.lock();
+        (self.has_excess(&shelf) || shelf.has_excess_of_slabs()) && !self.trimming.swap(true, Relaxed)
     }
 
     /// Measured against the whole device, not its budget, so that eviction under a small one can hand blocks round.
@@ -269,6 +330,8 @@ impl Pool {
     pub fn trim(&self) {
         self.trimming.store(false, Relaxed);
         self.free_while(|shelf| self.has_excess(shelf));
+        let unused = self.shelf.lock().take_unused_slabs();
+        drop(unused);
     }
 
     /// Gives spare storage back, largest first.

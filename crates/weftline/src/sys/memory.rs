@@ -35,6 +35,29 @@ pub(crate) fn ask_for_huge_pages(start: *const u8, bytes: usize) {
     }
 }
 
+/// Makes memory from an allocator safe to read. On Linux its whole pages are given up instead of written, so that they
+/// read as zeros and take no memory until they are used.
+///
+/// # Safety
+/// The memory is the caller's own, and an ordinary part of the process's heap: no device has it mapped.
+pub(crate) unsafe fn initialise_heap(start: NonNull<u8>, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        let page = rustix::param::page_size();
+        let head = start.align_offset(page).min(bytes);
+        let (whole, advice) = ((bytes - head) / page * page, rustix::mm::Advice::LinuxDontNeed);
+        // SAFETY: all three parts lie inside the caller's memory, whose contents are of no use yet.
+        unsafe {
+            if whole > 0 && rustix::mm::madvise(start.add(head).as_ptr().cast(), whole, advice).is_ok() {
+                start.write_bytes(0, head);
+                return start.add(head + whole).write_bytes(0, bytes - head - whole);
+            }
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { start.write_bytes(0, bytes) }
+}
+
 /// The machine's memory and swap space. Linux is asked directly, since `sysinfo` needs `/proc` there.
 #[cfg(target_os = "linux")]
 pub(crate) fn memory_bytes() -> usize {
@@ -63,6 +86,9 @@ mod tests {
             contents.fill(7);
             ask_for_huge_pages(contents[1..].as_ptr(), bytes - 1);
             assert!(*contents == vec![7; bytes]);
+            // SAFETY: they are ordinary memory, and this test's own.
+            unsafe { initialise_heap(NonNull::from(&mut contents[1..]).cast(), bytes - 1) };
+            assert!(contents[0] == 7 && contents[1..] == vec![0; bytes - 1]);
         }
         assert!(memory_bytes() > 64 << 20);
     }

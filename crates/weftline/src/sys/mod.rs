@@ -4,6 +4,7 @@ mod copy;
 mod cpu_clock;
 mod exit;
 mod files;
+mod fork;
 #[cfg(any(feature = "cuda", feature = "opencl"))]
 pub(crate) mod libraries;
 mod memory;
@@ -13,5 +14,6 @@ pub(crate) use self::copy::Copier;
 pub(crate) use self::cpu_clock::CpuClock;
 pub(crate) use self::exit::at_exit;
 pub(crate) use self::files::{open_as_only_writer, stamp_access};
-pub(crate) use self::memory::{Pages, ask_for_huge_pages, memory_bytes};
+pub(crate) use self::fork::Process;
+pub(crate) use self::memory::{Pages, ask_for_huge_pages, initialise_heap, memory_bytes};
 pub(crate) use self::prefetch::prefetch;

@@ -101,7 +101,8 @@ fn a_waker_that_runs_on_the_thread_of_a_body_is_not_inside_that_body() -> Result
     let (x, inner, (sender, results)) = (rt.buffer_from(&[0])?, q.clone(), mpsc::channel());
     let (event, task) = crate::graphs::started(&q, &x)?;
     let waker = Waker::from(Arc::new(Call(move || _ = sender.send(kind(inner.barrier(&[]))))));
-    assert!(pin!(event.into_future()).poll(&mut Context::from_waker(&waker)).is_pending());
+    let mut future = pin!(event.into_future());
+    assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
     q.record(|_| {
         task.finish(Ok(()));
         assert_eq!(results.try_recv(), Ok(None));

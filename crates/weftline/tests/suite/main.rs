@@ -9,6 +9,7 @@ mod batching;
 mod cancelling;
 mod compilers;
 mod conveniences;
+mod exits;
 mod failures;
 mod futures;
 mod graphs;

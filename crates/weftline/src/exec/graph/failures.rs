@@ -48,8 +48,8 @@ pub(in crate::exec) struct Failures {
     finished: FxHashMap<OpId, Arc<Failure>>,
     /// First causes that no `wait` of their queue or of the runtime has returned yet.
     unreported: Vec<(QueueId, Arc<Failure>)>,
-    /// Such waits that are in progress.
-    waits: usize,
+    /// The sequence number up to which each such wait that is in progress reaches, in order.
+    horizons: Vec<u64>,
 }
 
 impl Failures {
@@ -75,28 +75,29 @@ impl Failures {
     }
 
     pub(super) fn note_first_cause(&mut self, queue: QueueId, failure: Arc<Failure>) {
-        // A wait that starts later covers all of these, and returns only the earliest of each queue. Those of dropped
-        // queues can be returned only by a wait for the runtime, so they count as one queue.
-        if self.unreported.len() >= MIN_UNREPORTED_FAILURES && self.waits == 0 {
+        // A wait covers all those between two horizons or none, and returns only the earliest of each queue. Those of
+        // dropped queues can be returned only by a wait for the runtime, so they count as one queue.
+        if self.unreported.len() >= MIN_UNREPORTED_FAILURES {
             self.unreported.sweep_if_full(|entries| {
                 for (queue, _) in entries.iter_mut().filter(|(queue, _)| !scope::is_live(*queue)) {
                     *queue = QueueId::NONE;
                 }
                 entries.sort_unstable_by_key(|(queue, failure)| (*queue, failure.sequence));
-                entries.dedup_by_key(|(queue, _)| *queue);
+                let waits_before = |sequence: u64| self.horizons.partition_point(|horizon| *horizon < sequence);
+                entries.dedup_by_key(|(queue, failure)| (*queue, waits_before(failure.sequence)));
             });
         }
         self.unreported.push((queue, failure));
     }
 
-    /// A wait for a queue or the runtime starts. Until `end_wait`, no failure is dropped that it could return.
-    pub fn begin_wait(&mut self) {
-        self.waits += 1;
+    /// A wait for a queue or the runtime starts, and reaches to the latest operation. Until `end_wait`, no failure is dropped that it could return.
+    pub fn begin_wait(&mut self, horizon: u64) {
+        self.horizons.push(horizon);
     }
 
     /// Clears the failures of `queue`, or else of all, up to the sequence number `horizon`, and gives the earliest.
     pub fn end_wait(&mut self, queue: Option<QueueId>, horizon: u64) -> Option<Arc<Failure>> {
-        self.waits -= 1;
+        self.horizons.remove(self.horizons.partition_point(|other| *other < horizon));
         let is_covered = |(of, failure): &mut (QueueId, Arc<Failure>)| {
             failure.sequence <= horizon && queue.is_none_or(|queue| queue == *of)
         };

@@ -30,7 +30,7 @@ pub(super) use self::scope::QueueId;
 pub(crate) use self::scope::Scope;
 use self::slots::Slots;
 use super::site::{DeviceId, Site};
-use super::tuning::PREFETCH_DISTANCE;
+use super::tuning::{KEPT_LIST_CAPACITY, PREFETCH_DISTANCE};
 use crate::error::Error;
 use crate::ids::{Edge, OpId, Status};
 use crate::sweep::Sweep;
@@ -368,6 +368,9 @@ impl<P: Payload> OpGraph<P> {
         }
         let node = self.node_mut(id);
         node.links.clear();
+        if node.links.capacity() > KEPT_LIST_CAPACITY || node.predecessors.capacity() > KEPT_LIST_CAPACITY {
+            (node.links, node.predecessors) = Default::default();
+        }
         node.epochs.into_iter().filter(|epoch| *epoch != OpId::NONE).for_each(|epoch| self.release(epoch));
         self.slots.remove(id);
         while self.stalling.front().is_some_and(|op| !self.is_pending(*op)) {

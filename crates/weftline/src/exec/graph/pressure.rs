@@ -15,13 +15,20 @@ pub(crate) struct Pressure {
 pub(in crate::exec) struct BackPressure {
     load: Pressure,
     limits: Pressure,
+    /// The number of tasks at which throttled threads go on. It is below the limit, so that they are not woken for each
+    /// task, unless the load has been found not to fall that far.
+    relief: usize,
     /// One for each thread that waits for relief.
     throttled: Vec<Waker>,
 }
 
+fn usual_relief(limits: Pressure) -> usize {
+    limits.tasks - limits.tasks / RELIEF_FRACTION
+}
+
 impl BackPressure {
     pub fn new(limits: Pressure) -> Self {
-        Self { load: Pressure::default(), limits, throttled: Vec::new() }
+        Self { load: Pressure::default(), limits, relief: usual_relief(limits), throttled: Vec::new() }
     }
 
     #[inline]
@@ -48,13 +55,23 @@ impl BackPressure {
 
     /// Whether such a thread may go on.
     pub fn is_relieved(&self) -> bool {
-        let Pressure { tasks, superseded_bytes } = self.limits;
-        self.load.tasks <= tasks - tasks / RELIEF_FRACTION && self.load.superseded_bytes <= superseded_bytes
+        self.load.tasks <= self.relief && self.load.superseded_bytes <= self.limits.superseded_bytes
+    }
+
+    /// A thread has waited for a while. If the load is within its limits, the rest of it may be stalled, and must not
+    /// hold that thread up. So this much counts as relief, now and while it lasts.
+    pub fn settle_for_load(&mut self, woken: &mut Vec<Waker>) {
+        if !self.is_overloaded() {
+            self.relief = self.load.tasks.max(usual_relief(self.limits));
+            woken.append(&mut self.throttled);
+        }
     }
 
     /// Keeps the waker until there is relief, which there is not now.
     pub fn throttle(&mut self, waker: Waker) {
-        self.throttled.push(waker);
+        if !self.throttled.iter().any(|known| known.will_wake(&waker)) {
+            self.throttled.push(waker);
+        }
     }
 
     #[inline]

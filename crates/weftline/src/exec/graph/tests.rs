@@ -70,7 +70,7 @@ impl Rig {
     /// What a wait for the queue, or else the runtime, returns.
     fn report(&mut self, queue: Option<QueueId>) -> Option<String> {
         let horizon = self.graph.last_sequence();
-        self.graph.failures_mut().begin_wait();
+        self.graph.failures_mut().begin_wait(horizon);
         self.graph.failures_mut().end_wait(queue, horizon).map(|failure| failure.error.to_string())
     }
 }

@@ -120,6 +120,9 @@ impl Completion {
 
 impl Drop for Completion {
     fn drop(&mut self) {
+        if self.shared.is_inherited() {
+            return;
+        }
         let result = self.result.take().unwrap_or_else(|| {
             let why = if std::thread::panicking() { "by a panic" } else { "without being finished" };
             Err(Error::new(ErrorKind::TaskFailed, format!("it was dropped {why}")))

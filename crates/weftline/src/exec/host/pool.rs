@@ -85,29 +85,34 @@ pub(in crate::exec) struct HostPool {
     ready: VecDeque<OpId>,
     workers: Vec<Worker>,
     counts: Counts,
-    /// Batches ever started, by which the watchdog sees progress.
-    starts: u64,
+    /// Operations ever finished, by which the watchdog sees progress.
+    finished: u64,
     durations: Durations,
     watchdog: Option<Thread>,
     is_watchdog_awake: bool,
     /// Some batch is overdue, and the next worker that searches is to settle it.
     has_overdue_batch: bool,
+    /// The last attempt to make a thread failed, so only the watchdog tries again.
+    lacks_threads: bool,
     cores: usize,
+    max_workers: usize,
     forms_batches: bool,
 }
 
 impl HostPool {
-    pub fn new(cores: usize, optimisations: Optimisations, is_observed: bool) -> Self {
+    pub fn new(cores: usize, max_workers: usize, optimisations: Optimisations, is_observed: bool) -> Self {
         Self {
             ready: VecDeque::new(),
             workers: Vec::new(),
             counts: Counts::default(),
-            starts: 0,
+            finished: 0,
             durations: Durations::default(),
             watchdog: None,
             is_watchdog_awake: false,
             has_overdue_batch: false,
+            lacks_threads: false,
             cores,
+            max_workers,
             // A trace should show each operation ending before those that follow it start.
             forms_batches: optimisations.host_batches && !is_observed,
         }
@@ -121,7 +126,9 @@ impl HostPool {
         let Some(&next) = self.ready.front() else { return false };
         if self.counts.searching == 0 {
             let running = self.running();
-            if running == 0 || running < self.cores && (self.counts.running_long > 0 || !self.is_short(graph, next)) {
+            let is_wanted =
+                running == 0 || running < self.cores && (self.counts.running_long > 0 || !self.is_short(graph, next));
+            if is_wanted && (!self.lacks_threads || self.has_sleeper_next()) {
                 self.add_searcher(deferred);
             } else {
                 self.wake_watchdog(deferred);
@@ -130,10 +137,18 @@ impl HostPool {
         true
     }
 
-    /// Wakes or starts the lowest-numbered worker that is idle, since those have the largest rayon pools.
-    pub(super) fn add_searcher(&mut self, deferred: &mut Deferred) {
+    fn first_idle(&self) -> usize {
         let is_idle = |worker: &Worker| matches!(worker.activity, Activity::Absent | Activity::Asleep(_));
-        let id = WorkerId::new(self.workers.iter().position(is_idle).unwrap_or(self.workers.len()));
+        self.workers.iter().position(is_idle).unwrap_or(self.workers.len())
+    }
+
+    /// Wakes or starts the lowest-numbered worker that is idle, since those have the largest rayon pools. At the limit
+    /// it does nothing: each worker looks for work again once it is free.
+    pub(super) fn add_searcher(&mut self, deferred: &mut Deferred) {
+        let id = WorkerId::new(self.first_idle());
+        if id.index() >= self.max_workers {
+            return;
+        }
         if id.index() == self.workers.len() {
             self.workers.push(Worker { activity: Activity::Absent, batch: Arc::new(HostBatch::new(id)), clock: None });
         }
@@ -209,7 +224,6 @@ impl HostPool {
             self.add_short_launches(graph, worker, steps);
         }
         self.set_activity(worker, if is_short { Activity::RunningShort } else { Activity::RunningLong });
-        self.starts += 1;
         // A step that blocks would hold up those behind it.
         if steps.todo.len() > 1 {
             steps.age = Age::New;
@@ -259,6 +273,7 @@ impl HostPool {
     /// Undoes the taking of the steps that have not started, and learns from those that are done.
     pub(super) fn put_back(&mut self, graph: &mut Graph, steps: &mut Steps) {
         steps.age = Age::Harmless;
+        self.finished += steps.done.len() as u64;
         for Step { op: id, job, sample, .. } in steps.todo.drain(..).rev() {
             graph[id].taken_by = None;
             steps.spare.push(std::mem::replace(&mut graph[id].job, job));
@@ -314,8 +329,17 @@ impl HostPool {
         self.has_overdue_batch
     }
 
-    pub(super) fn starts(&self) -> u64 {
-        self.starts
+    pub(super) fn finished(&self) -> u64 {
+        self.finished
+    }
+
+    /// Whether `add_searcher` would need no new thread.
+    pub(super) fn has_sleeper_next(&self) -> bool {
+        self.workers.get(self.first_idle()).is_some_and(|worker| matches!(worker.activity, Activity::Asleep(_)))
+    }
+
+    pub(super) fn set_lacks_threads(&mut self, lacks: bool) {
+        self.lacks_threads = lacks;
     }
 
     /// By the workers' indices.

@@ -12,7 +12,7 @@ use crate::exec::op::{Extra, MemoryAction};
 use crate::exec::shared::{Deferred, Locked, Shared, run_user_code};
 use crate::exec::state::State;
 use crate::exec::sync::{self, thread};
-use crate::exec::tuning::{HOST_BATCH_DELAY, HOST_BURST_LAUNCHES, SPARE_WORKER_LINGER, WORKER_SPIN};
+use crate::exec::tuning::{HOST_BATCH_DELAY, HOST_BURST_LAUNCHES, SPARE_WORKER_LINGER, STAND_IN_TIME, WORKER_SPIN};
 use crate::sys::CpuClock;
 use crate::trace::HostRow;
 
@@ -20,12 +20,22 @@ use crate::trace::HostRow;
 pub(in crate::exec) fn start_worker(shared: &Arc<Shared>, id: WorkerId) {
     if let Err(error) = spawn(shared, id) {
         tracing::warn!("host work has to wait for a thread: {error}");
-        // The watchdog tries again at its next tick. `unlock` would try again at once, and for ever.
+        // `unlock` would try again at once, and for ever.
         let (mut state, mut deferred) = (shared.lock(), Deferred::default());
         state.host_mut().set_activity(id, Activity::Absent);
+        state.host_mut().set_lacks_threads(true);
         state.host_mut().wake_watchdog(&mut deferred);
         drop(state);
         shared.run_deferred(deferred);
+    }
+}
+
+/// The same for the watchdog. If no thread can be made, it does the worker's job itself for a while.
+pub(super) fn start_worker_or_stand_in(shared: &Arc<Shared>, id: WorkerId) {
+    let spawned = spawn(shared, id);
+    shared.lock().host_mut().set_lacks_threads(spawned.is_err());
+    if spawned.is_err() {
+        Worker::stand_in(shared, id);
     }
 }
 
@@ -36,17 +46,23 @@ fn spawn(shared: &Arc<Shared>, id: WorkerId) -> Result<()> {
 
 /// The worker is one thread of a rayon pool of its own. Parallel iterators in a task then run on threads that know that
 /// they are inside a task, and that no other task can block. The pool always has a thread to spare for what a task spawns.
+/// Such a job may last, so nothing waits for the pool's threads, and they do not hold the executor.
 #[cfg(not(weftline_shuttle))]
 fn spawn(shared: &Arc<Shared>, id: WorkerId) -> Result<()> {
     let (cores, index) = (shared.cores(), id.index());
     let threads = (crate::exec::tuning::RAYON_THREADS_PER_CORE * cores / (index + 1)).min(cores).max(2);
     let pool = rayon_core::ThreadPoolBuilder::new().num_threads(threads).spawn_handler(|thread| {
-        shared.spawn(format!("weftline-host{index}"), move |_| thread.run()).map(drop).map_err(std::io::Error::other)
+        let builder =
+            thread::Builder::new().name(format!("weftline-host{index}")).stack_size(crate::exec::tuning::STACK_BYTES);
+        builder.spawn(move || crate::exec::task_context::inside_task(|| thread.run())).map(drop)
     });
     let pool = pool.panic_handler(|_| tracing::error!("a job that a task spawned on rayon panicked"));
     let pool = pool.build().map_err(|error| crate::Error::new(crate::ErrorKind::Driver, error.to_string()))?;
-    let shared = shared.clone();
-    pool.spawn(move || Worker::run(&shared, id));
+    let (presence, shared) = (shared.enlist_worker(), shared.clone());
+    pool.spawn(move || {
+        Worker::run(&shared, id);
+        drop((shared, presence));
+    });
     Ok(())
 }
 
@@ -85,6 +101,19 @@ impl<'a> Worker<'a> {
                 (state, worker.may_spin, worker.streak) = (shared.lock(), true, 0);
             }
         }
+    }
+
+    fn stand_in(shared: &'a Arc<Shared>, id: WorkerId) {
+        let (since, mut state) = (Instant::now(), shared.lock());
+        let batch = state.host_mut().check_in(id, CpuClock::of_this_thread());
+        let mut worker = Self { shared, id, batch, may_spin: false, streak: 0 };
+        while since.elapsed() < STAND_IN_TIME
+            && let Some(taken) = worker.take_work(&mut state)
+        {
+            state = worker.run_batch(state, taken);
+        }
+        state.host_mut().set_activity(id, Activity::Absent);
+        shared.unlock(state, Duty::None).run();
     }
 
     fn take_work(&self, state: &mut State) -> Option<Taken> {
