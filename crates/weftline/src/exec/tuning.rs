@@ -100,6 +100,7 @@ pub const HOST_BATCH_DELAY: Duration = Duration::from_micros(50);
 pub const SPARE_WORKER_LINGER: Duration = Duration::from_secs(2);
 /// Workers' rayon pools have this many threads for each core, divided by the worker's number. The first four workers can
 /// then each use every core, and yet the threads do not grow with the square of the cores.
+#[cfg(not(weftline_shuttle))]
 pub const RAYON_THREADS_PER_CORE: usize = 4;
 /// Tasks are ordinary Rust code, so they get the stack that a main thread has on Linux.
 pub const STACK_BYTES: usize = 8 << 20;
