@@ -33,7 +33,7 @@ unsafe fn copy_out<T: Element>(read: &HostRead) -> Vec<T> {
     let (first, mut values) =
         (elements::<T>(&read.bytes).cast::<T>(), Vec::with_capacity(read.shape.len() / size_of::<T>()));
     for row in read.shape.starting_at(0).rows() {
-        // SAFETY: the row's writers are done, and its pin lives. Only the bytes between rows may be in use.
+        // SAFETY: the row's writers are done, and its freeze lives. Only the bytes between rows may be in use.
         values.extend_from_slice(unsafe {
             std::slice::from_raw_parts(first.byte_add(row.start), row.len() / size_of::<T>())
         });
@@ -45,7 +45,7 @@ unsafe fn copy_out<T: Element>(read: &HostRead) -> Vec<T> {
 pub struct Snapshot<T>(Values<T>);
 
 enum Values<T> {
-    Pinned(HostRead),
+    Frozen(HostRead),
     Copied(Vec<T>),
 }
 
@@ -54,9 +54,9 @@ impl<T> Deref for Snapshot<T> {
 
     fn deref(&self) -> &[T] {
         match &self.0 {
-            // SAFETY: the bytes' writers are done, later writes go to other blocks while the pin lives, and a snapshot is
+            // SAFETY: the bytes' writers are done, later writes go to other blocks while the freeze lives, and a snapshot is
             // made only for an `Element`, for which any bytes are a value.
-            Values::Pinned(read) => unsafe { &*elements(&read.bytes) },
+            Values::Frozen(read) => unsafe { &*elements(&read.bytes) },
             Values::Copied(values) => values,
         }
     }
@@ -97,7 +97,7 @@ impl<T: Element> PendingSnapshot<T> {
         let snapshot = read.map(|read| match read.is_loan && read.ready.is_none() {
             // SAFETY: it has nothing to wait for.
             true => Snapshot(Values::Copied(unsafe { copy_out(&read) })),
-            false => Snapshot(Values::Pinned(read)),
+            false => Snapshot(Values::Frozen(read)),
         });
         Self { snapshot: Some(snapshot), engine, label, polls: Polls::default(), copy_out: copy_out::<T> }
     }
@@ -130,7 +130,7 @@ impl<T> PendingSnapshot<T> {
 
     fn ticket(&self) -> Option<&crate::exec::Ticket> {
         match &self.snapshot {
-            Some(Ok(Snapshot(Values::Pinned(read)))) => read.ready.as_ref(),
+            Some(Ok(Snapshot(Values::Frozen(read)))) => read.ready.as_ref(),
             _ => None,
         }
     }
@@ -140,7 +140,7 @@ impl<T> PendingSnapshot<T> {
         self.polls = Polls::default();
         self.ticket().map_or(Ok(()), |ticket| ticket.result())?;
         match self.snapshot.take() {
-            Some(Ok(Snapshot(Values::Pinned(read)))) if read.is_loan => {
+            Some(Ok(Snapshot(Values::Frozen(read)))) if read.is_loan => {
                 // SAFETY: its ticket is done, without failure.
                 Ok(Snapshot(Values::Copied(unsafe { (self.copy_out)(&read) })))
             }
@@ -152,7 +152,7 @@ impl<T> PendingSnapshot<T> {
 
 impl<T> Drop for PendingSnapshot<T> {
     fn drop(&mut self) {
-        if let Some(Ok(Snapshot(Values::Pinned(read)))) = &self.snapshot {
+        if let Some(Ok(Snapshot(Values::Frozen(read)))) = &self.snapshot {
             read.ready.iter().for_each(|ticket| self.engine.stop_polling(ticket, &self.polls));
             self.engine.abandon(read);
         }
@@ -177,7 +177,7 @@ impl<T> Future for PendingSnapshot<T> {
 
 /// What a snapshot still needs, if anything.
 fn awaited<T>(snapshot: &Option<Result<Snapshot<T>>>, label: Label) -> Option<Awaited<'_>> {
-    let Some(Ok(Snapshot(Values::Pinned(read)))) = snapshot else { return None };
+    let Some(Ok(Snapshot(Values::Frozen(read)))) = snapshot else { return None };
     Some(Awaited { ticket: read.ready.as_ref()?, label, access: read.traced })
 }
 

@@ -81,9 +81,9 @@ impl Queue {
         if self.is_recording() {
             return Err(refusal(label, ErrorKind::Unsupported, "it cannot be part of a `record` or `group`"));
         }
-        // The body owns the pins, so that they last until it has run or been dropped.
-        let pins = Arc::new(OnceLock::new());
-        let owned = pins.clone();
+        // The body owns the freezes, so that they last until it has run or been dropped.
+        let freezes = Arc::new(OnceLock::new());
+        let owned = freezes.clone();
         let body = once::<A, R>(move |view: A::View<'_>| {
             let _pins = owned;
             body(view)
@@ -94,7 +94,7 @@ impl Queue {
                 format_args!("a snapshot can only be read, but {} is declared as written", task.buffers[written]);
             return Err(refusal(label, ErrorKind::InvalidArgument, message));
         }
-        self.submit_on_snapshot(&mut task, &pins)
+        self.submit_on_snapshot(&mut task, &freezes)
     }
 }
 

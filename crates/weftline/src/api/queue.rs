@@ -9,7 +9,7 @@ use super::{Device, Event, Graph, check_may_wait, label, refusal};
 use crate::engine::{Action, Engine, Program, Task};
 use crate::error::{Caller, ErrorKind, Result};
 use crate::exec::{Label, Scope, Start};
-use crate::plan::Pin;
+use crate::plan::Freeze;
 
 /// Where tasks run, and the scope of [`barrier`](Self::barrier) and [`wait`](Self::wait). Only data and barriers order
 /// tasks: two on one queue may run at once, and two on different queues never race.
@@ -195,8 +195,8 @@ impl Queue {
     }
 
     /// The queue is not recording.
-    pub(super) fn submit_on_snapshot(&self, task: &mut Task, pins: &OnceLock<Vec<Pin>>) -> Result<Event> {
-        Ok(Event(Source::Submitted(self.engine().clone(), self.engine().submit_on_snapshot(&self.scope, task, pins)?)))
+    pub(super) fn submit_on_snapshot(&self, task: &mut Task, freezes: &OnceLock<Vec<Freeze>>) -> Result<Event> {
+        Ok(Event(Source::Submitted(self.engine().clone(), self.engine().submit_on_snapshot(&self.scope, task, freezes)?)))
     }
 
     /// Submits or records all the tasks, or none.

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::exec::{Label, Scope, Ticket};
 use crate::ids::{MemoryId, OpId, Status};
 use crate::memory::Backing;
-use crate::plan::{Mode, Pin, Planner, Purpose, Request, Span, Strided, is_sliver};
+use crate::plan::{Mode, Freeze, Planner, Purpose, Request, Span, Strided, is_sliver};
 
 /// Host memory that stays allocated while this lives.
 #[derive(Default)]
@@ -52,7 +52,7 @@ pub(crate) struct HostRead {
     pub(super) owns_operation: bool,
     /// Its name in the trace.
     pub traced: Option<u64>,
-    _pin: Option<Pin>,
+    _freeze: Option<Freeze>,
 }
 
 impl Bridge<'_> {
@@ -88,10 +88,10 @@ impl Engine {
             let owns_operation = bridge.has_transferred || !shares && planner.edges().len() > 1;
             let (bytes, traced) =
                 (HostBytes::of_prepared(planner, bridge), bridge.trace_access(&spans[0], ready.as_ref()));
-            let pinned = (len > 0).then(|| planner.pin(planner.places()[0].block, &shape));
-            let is_loan = !shape.is_contiguous() || pinned.as_ref().is_some_and(|(_, block)| is_sliver(len, *block));
+            let frozen = (len > 0).then(|| planner.freeze(planner.places()[0].block, &shape));
+            let is_loan = !shape.is_contiguous() || frozen.as_ref().is_some_and(|(_, block)| is_sliver(len, *block));
             planner.tidy(request, bridge);
-            Ok(HostRead { bytes, ready, is_loan, shape, owns_operation, traced, _pin: pinned.map(|(pin, _)| pin) })
+            Ok(HostRead { bytes, ready, is_loan, shape, owns_operation, traced, _freeze: frozen.map(|(freeze, _)| freeze) })
         })
     }
 
@@ -118,15 +118,15 @@ impl Engine {
         }
     }
 
-    /// Submits a host task that only reads, and pins what it reads, so that later writers go to other blocks and do not
+    /// Submits a host task that only reads, and freezes what it reads, so that later writers go to other blocks and do not
     /// follow it. It is still a user of its blocks, so those that are superseded count towards back-pressure.
-    pub fn submit_on_snapshot(&self, scope: &Scope, task: &mut Task, pins: &OnceLock<Vec<Pin>>) -> Result<Ticket> {
+    pub fn submit_on_snapshot(&self, scope: &Scope, task: &mut Task, freezes: &OnceLock<Vec<Freeze>>) -> Result<Ticket> {
         self.transact(task.label, Some(scope), true, |planner, bridge| {
             let request = Request { purpose: Purpose::Snapshot, ..task.request() };
             planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, &task.buffers))?;
             let spans = task.spans.iter().enumerate().filter(|(_, span)| !span.range.is_empty());
-            pins.get_or_init(|| {
-                spans.map(|(index, span)| planner.pin(planner.places()[index].block, &span.bytes()).0).collect()
+            freezes.get_or_init(|| {
+                spans.map(|(index, span)| planner.freeze(planner.places()[index].block, &span.bytes()).0).collect()
             });
             let work = std::mem::take(&mut task.work);
             Ok(bridge.add_task(planner, task, work, &[]))

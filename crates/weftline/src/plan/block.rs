@@ -9,14 +9,14 @@ use super::usage::{Usage, add_edge};
 use super::{BufferId, Mode, Need, Schedule, Strided};
 use crate::ids::{Edge, MemoryId, OpId, Status};
 
-/// So few pins are all looked at whenever one is, so that a block whose snapshots are gone is soon known to have none.
-const FEW_PINS: usize = 8;
+/// So few freezes are all looked at whenever one is, so that a block whose snapshots are gone is soon known to have none.
+const FEW_FREEZES: usize = 8;
 
 /// Keeps bytes of a host block from being written for as long as a clone lives. Nothing ever waits for one.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Pin(Arc<()>);
+pub(crate) struct Freeze(Arc<()>);
 
-impl Pin {
+impl Freeze {
     /// `get_mut` orders the holder's reads before whatever the planner does next; a plain count would not.
     fn is_held(&mut self) -> bool {
         Arc::get_mut(&mut self.0).is_none()
@@ -45,14 +45,14 @@ pub(super) struct Block {
     valid: RangeMap<bool>,
     valid_bytes: usize,
     /// Snapshots of the same bytes share one.
-    pins: BoxIndex<Pin>,
+    freezes: BoxIndex<Freeze>,
 }
 
 impl Block {
     pub fn new(need: &Need, allocation: OpId, last_used: u64) -> Self {
         let Need { buffer, memory, ref interval, .. } = *need;
         let (usage, valid) = (Usage::new(interval.clone()), RangeMap::new(interval.clone(), false));
-        let (interval, pins) = (interval.clone(), BoxIndex::default());
+        let (interval, freezes) = (interval.clone(), BoxIndex::default());
         let (position, anchors, is_foreign, valid_bytes) = Default::default();
         Self {
             buffer,
@@ -66,7 +66,7 @@ impl Block {
             usage,
             valid,
             valid_bytes,
-            pins,
+            freezes,
         }
     }
 
@@ -102,25 +102,25 @@ impl Block {
 
     /// False only if no snapshot lives.
     #[inline]
-    pub fn may_be_pinned(&self) -> bool {
-        !self.pins.is_empty()
+    pub fn may_be_frozen(&self) -> bool {
+        !self.freezes.is_empty()
     }
 
-    pub fn is_pinned(&mut self, bytes: &Strided) -> bool {
-        if self.pins.len() <= FEW_PINS {
-            self.pins.retain(Pin::is_held);
+    pub fn is_frozen(&mut self, bytes: &Strided) -> bool {
+        if self.freezes.len() <= FEW_FREEZES {
+            self.freezes.retain(Freeze::is_held);
         }
         loop {
-            let Some((&pinned, _)) = self.pins.overlapping(bytes).next() else { return false };
-            if self.pins.get_mut(&pinned).is_some_and(Pin::is_held) {
+            let Some((&frozen, _)) = self.freezes.overlapping(bytes).next() else { return false };
+            if self.freezes.get_mut(&frozen).is_some_and(Freeze::is_held) {
                 return true;
             }
-            self.pins.remove(&pinned);
+            self.freezes.remove(&frozen);
         }
     }
 
-    pub fn pin(&mut self, bytes: &Strided) -> Pin {
-        self.pins.entry(bytes, Pin::is_held).clone()
+    pub fn freeze(&mut self, bytes: &Strided) -> Freeze {
+        self.freezes.entry(bytes, Freeze::is_held).clone()
     }
 
     /// Whether no unfinished operation uses `bytes`.

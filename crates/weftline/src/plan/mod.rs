@@ -40,7 +40,7 @@ use slab::Slab;
 
 pub(crate) use self::aliasing::find_clash;
 use self::block::Block;
-pub(crate) use self::block::Pin;
+pub(crate) use self::block::Freeze;
 use self::block_set::BlockSet;
 use self::budget::Memory;
 pub(crate) use self::budget::{MemoryLimits, Probe};
@@ -133,7 +133,7 @@ pub(crate) enum Purpose {
     Task,
     /// A task that the host itself runs, and that so can work in any host memory.
     HostTask,
-    /// A host read, which pins its bytes and so should not tie up a large block for a few.
+    /// A host read, which freezes its bytes and so should not tie up a large block for a few.
     Snapshot,
     /// A host read that copies its bytes out once they are ready, and so may use any block.
     Loan,
@@ -401,10 +401,10 @@ impl Planner {
         self.make_sole_holder(block, bytes);
     }
 
-    /// Sends later writes of `bytes` to another block while the pin lives. Also gives the block's size.
-    pub fn pin(&mut self, block: BlockId, bytes: &Strided) -> (Pin, usize) {
+    /// Sends later writes of `bytes` to another block while the freeze lives. Also gives the block's size.
+    pub fn freeze(&mut self, block: BlockId, bytes: &Strided) -> (Freeze, usize) {
         let block = &mut self.blocks[block];
-        (block.pin(bytes), block.interval.len())
+        (block.freeze(bytes), block.interval.len())
     }
 
     /// Visits every operation whose failure could still be passed on.

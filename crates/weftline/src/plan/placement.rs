@@ -119,7 +119,7 @@ impl Planner {
         if matches!(purpose, Purpose::Task | Purpose::HostTask)
             && !schedule.has_failures()
             && let Some(id) = self.buffers[span.buffer].blocks.lone_whole(span.memory)
-            && !self.blocks[id].may_be_pinned()
+            && !self.blocks[id].may_be_frozen()
             && !self.is_foreign_on_host(id)
             && (span.mode != Mode::Read || self.blocks[id].holds(&span.bytes()))
         {
@@ -145,14 +145,14 @@ impl Planner {
     fn can_take(&mut self, id: BlockId, span: &Span, purpose: Purpose, schedule: &impl Schedule) -> bool {
         let bytes = span.bytes();
         if schedule.has_failures() {
-            // What the block holds must be settled before a pin is judged by it.
+            // What the block holds must be settled before a freeze is judged by it.
             self.forget_spoiled_copies(span.buffer, &bytes, schedule);
         }
         let block = &mut self.blocks[id];
         let holds = block.holds(&bytes);
         let changes = span.mode.writes() || span.mode.reads() && !holds;
         if schedule.status(block.allocation) == Status::Failed
-            || changes && block.may_be_pinned() && block.is_pinned(&bytes)
+            || changes && block.may_be_frozen() && block.is_frozen(&bytes)
             || purpose == Purpose::HostDiscard && !block.is_idle(&bytes, schedule)
         {
             self.buffers[span.buffer].home.take_if(|home| *home == id);

@@ -67,9 +67,9 @@ fn many_readers_of_everything_then_readers_and_writers_of_each_tile() {
 #[test]
 fn live_snapshots_of_one_buffer() {
     assert_linear(|rig, _, size| {
-        let (x, mut pins) = (rig.host_buffer(4 * size), Vec::new());
+        let (x, mut freezes) = (rig.host_buffer(4 * size), Vec::new());
         for at in 0..size {
-            pins.extend([rig.snapshot(x, at..at + 1), rig.snapshot(x, 0..size), rig.snapshot(x, 0..at + 1)]);
+            freezes.extend([rig.snapshot(x, at..at + 1), rig.snapshot(x, 0..size), rig.snapshot(x, 0..at + 1)]);
             rig.task(HOST, &[(x, 3 * size + at..3 * size + at + 1, ReadWrite)]);
         }
     });

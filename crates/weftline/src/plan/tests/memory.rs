@@ -10,12 +10,12 @@ const MIB: usize = 1 << 20;
 fn a_write_goes_round_a_snapshot_at_the_cost_of_its_own_size() {
     let mut rig = Rig::new();
     let x = rig.host_buffer(8 * MIB);
-    let pin = rig.snapshot(x, 0..2 * MIB);
+    let freeze = rig.snapshot(x, 0..2 * MIB);
     rig.task(HOST, &[(x, 2 * MIB..3 * MIB, ReadWrite)]);
     assert_eq!(rig.moves(), []);
     rig.task(HOST, &[(x, 8..16, ReadWrite)]);
     assert_eq!((rig.moves(), &rig.notes.blocks[1..]), (vec![Copy(HOST, HOST, 8..16)], &[(HOST, 8)][..]));
-    drop(pin);
+    drop(freeze);
     rig.task(HOST, &[(x, 0..8 * MIB, Discard)]);
     assert_eq!((rig.notes.blocks.len(), rig.notes.live_blocks), (2, 1));
 }
@@ -79,8 +79,8 @@ fn renaming_leaves_a_bounded_number_of_blocks() {
     let mut rig = Rig::new();
     let x = rig.planner.add_buffer(MIB);
     rig.task(D0, &[(x, 0..MIB, Discard)]);
-    let pins: Vec<_> = (0..1000).map(|index| rig.snapshot(x, 4 * index..4 * index + 4)).collect();
-    assert!(rig.notes.live_blocks < 100, "{} blocks for {} snapshots", rig.notes.live_blocks, pins.len());
+    let freezes: Vec<_> = (0..1000).map(|index| rig.snapshot(x, 4 * index..4 * index + 4)).collect();
+    assert!(rig.notes.live_blocks < 100, "{} blocks for {} snapshots", rig.notes.live_blocks, freezes.len());
     rig.moves();
     rig.task(HOST, &[(x, 0..4000, Read)]);
     assert!(!rig.moves().iter().any(|step| matches!(step, Copy(D0, ..))));

@@ -177,13 +177,13 @@ impl Rig {
         self.try_as(Purpose::Task, memory, uses).unwrap()
     }
 
-    pub fn snapshot(&mut self, buffer: BufferId, range: Range<usize>) -> Pin {
+    pub fn snapshot(&mut self, buffer: BufferId, range: Range<usize>) -> Freeze {
         let spans = spans(HOST, &[(buffer, range.clone(), Mode::Read)]);
         let request = Request { spans: &spans, parts: &[], purpose: Purpose::Snapshot };
         self.planner.prepare(request, &mut self.notes).unwrap();
-        let (pin, _) = self.planner.pin(self.planner.places()[0].block, &range.into());
+        let (freeze, _) = self.planner.freeze(self.planner.places()[0].block, &range.into());
         self.planner.tidy(request, &mut self.notes);
-        pin
+        freeze
     }
 
     pub fn set(&mut self, op: OpId, status: Status) {
