@@ -8,6 +8,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+/// About as long as a lock is held to plan or add one task.
 pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_nanos(250);
 /// After this many pauses a thread queues for the lock, so that none starves.
 const ATTEMPTS: usize = 8;

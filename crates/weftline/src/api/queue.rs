@@ -196,7 +196,10 @@ impl Queue {
 
     /// The queue is not recording.
     pub(super) fn submit_on_snapshot(&self, task: &mut Task, freezes: &OnceLock<Vec<Freeze>>) -> Result<Event> {
-        Ok(Event(Source::Submitted(self.engine().clone(), self.engine().submit_on_snapshot(&self.scope, task, freezes)?)))
+        Ok(Event(Source::Submitted(
+            self.engine().clone(),
+            self.engine().submit_on_snapshot(&self.scope, task, freezes)?,
+        )))
     }
 
     /// Submits or records all the tasks, or none.

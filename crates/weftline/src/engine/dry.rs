@@ -3,6 +3,7 @@
 use crate::ids::{BlockId, Edge, MemoryId, OpId, Place, Status};
 use crate::plan::{BufferId, Bytes, MemoryLimits, Mode, Need, Planner, Request, Schedule, Span};
 
+/// Planning costs the same at any size.
 const BUFFER_BYTES: usize = 256;
 /// How many operations behind the newest one finishes.
 const LAG: u64 = 256;

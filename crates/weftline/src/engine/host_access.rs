@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::exec::{Label, Scope, Ticket};
 use crate::ids::{MemoryId, OpId, Status};
 use crate::memory::Backing;
-use crate::plan::{Mode, Freeze, Planner, Purpose, Request, Span, Strided, is_sliver};
+use crate::plan::{Freeze, Mode, Planner, Purpose, Request, Span, Strided, is_sliver};
 
 /// Host memory that stays allocated while this lives.
 #[derive(Default)]
@@ -91,7 +91,15 @@ impl Engine {
             let frozen = (len > 0).then(|| planner.freeze(planner.places()[0].block, &shape));
             let is_loan = !shape.is_contiguous() || frozen.as_ref().is_some_and(|(_, block)| is_sliver(len, *block));
             planner.tidy(request, bridge);
-            Ok(HostRead { bytes, ready, is_loan, shape, owns_operation, traced, _freeze: frozen.map(|(freeze, _)| freeze) })
+            Ok(HostRead {
+                bytes,
+                ready,
+                is_loan,
+                shape,
+                owns_operation,
+                traced,
+                _freeze: frozen.map(|(freeze, _)| freeze),
+            })
         })
     }
 
@@ -120,7 +128,12 @@ impl Engine {
 
     /// Submits a host task that only reads, and freezes what it reads, so that later writers go to other blocks and do not
     /// follow it. It is still a user of its blocks, so those that are superseded count towards back-pressure.
-    pub fn submit_on_snapshot(&self, scope: &Scope, task: &mut Task, freezes: &OnceLock<Vec<Freeze>>) -> Result<Ticket> {
+    pub fn submit_on_snapshot(
+        &self,
+        scope: &Scope,
+        task: &mut Task,
+        freezes: &OnceLock<Vec<Freeze>>,
+    ) -> Result<Ticket> {
         self.transact(task.label, Some(scope), true, |planner, bridge| {
             let request = Request { purpose: Purpose::Snapshot, ..task.request() };
             planner.prepare(request, bridge).map_err(|refusal| self.explain(refusal, &task.buffers))?;

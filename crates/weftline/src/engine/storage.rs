@@ -36,7 +36,7 @@ pub(super) fn is_enough(stock: &[Storage], needs: &[Need]) -> bool {
     wanted.into_iter().all(|wanted| have.any(|have| have == wanted))
 }
 
-fn is_host_luxury(need: &Need) -> bool {
+fn is_whole_host_buffer(need: &Need) -> bool {
     need.memory == MemoryId::HOST && need.generous
 }
 
@@ -73,8 +73,8 @@ impl Engine {
                     self.answer_refusal(need.memory, needs, std::mem::take(stock), label);
                     return Ok(());
                 }
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && needs.iter().any(is_host_luxury) => {
-                    self.forgo_host_luxuries(needs, label);
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && needs.iter().any(is_whole_host_buffer) => {
+                    self.fall_back_to_host_ranges(needs, label);
                     return Ok(());
                 }
                 Err(error) => return Err(error),
@@ -84,10 +84,13 @@ impl Engine {
     }
 
     /// The host has nowhere to evict to, so all that can be done is to ask for ranges in place of whole buffers.
-    fn forgo_host_luxuries(&self, needs: &[Need], label: Label) {
+    fn fall_back_to_host_ranges(&self, needs: &[Need], label: Label) {
         tracing::info!("the host refused memory for a whole buffer, so it will be asked for ranges");
         self.plan(label, |planner, _| {
-            needs.iter().filter(|need| is_host_luxury(need)).for_each(|need| planner.note_host_refusal(need.buffer));
+            needs
+                .iter()
+                .filter(|need| is_whole_host_buffer(need))
+                .for_each(|need| planner.note_host_refusal(need.buffer));
         });
     }
 

@@ -12,7 +12,9 @@ use parking_lot::{FairMutex, Mutex, MutexGuard};
 
 use crate::contention::{History, Policy, SHORTEST_PAUSE, retry, spin_for};
 
+/// A thread that submits at least this often, which is a few times the cost of planning a task, does little else.
 const BUSY_INTERVAL: Duration = Duration::from_micros(4);
+/// A change of turn wastes up to one `NAP`, which is under 3% of this.
 const LONGEST_TURN: Duration = Duration::from_millis(2);
 const POLICY: Policy = Policy { busy_interval: BUSY_INTERVAL, growth: 8, longest_pause: LONGEST_TURN };
 /// A thread that should stay away for longer than this starts a line.

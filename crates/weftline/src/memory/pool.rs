@@ -16,12 +16,14 @@ use crate::sys::Process;
 
 /// Small host blocks are cut from slabs, so that one pinning serves many.
 const SLAB_BYTES: usize = 1 << 20;
+/// A slab holds at least sixteen blocks, so the room left over at its end is a small share of it.
 const LARGEST_IN_SLAB: usize = 64 << 10;
 /// Slabs that nothing uses are looked for, and given back, once this many of their bytes are spare.
 const SPARE_SLAB_BYTES: usize = 16 << 20;
 /// The strictest alignment that an element may have.
 const SMALLEST: usize = 128;
-/// A pool keeps unused storage up to this fraction of its memory.
+/// A pool keeps unused storage up to this fraction of its memory: enough for a loop's temporaries, while other programs
+/// can still have most of what this one has given up.
 const SPARE_FRACTION: usize = 8;
 
 /// Only threads that keep taking what this one frees can bring it to ask this often.

@@ -239,7 +239,8 @@ impl Planner {
 
     /// The host refused a block for the whole of this buffer, which from now on gets only the ranges that it uses.
     pub fn note_host_refusal(&mut self, buffer: BufferId) {
-        // It may have been dropped since, if it was only being evicted. Another in its slot merely loses a luxury.
+        // It may have been dropped since, if it was only being evicted. If another buffer has its id by now, that one gets
+        // blocks for its ranges instead of a whole one, which is slower and still right.
         if let Some(buffer) = self.buffers.0.get_mut(buffer.0 as usize) {
             buffer.fits_host = false;
         }

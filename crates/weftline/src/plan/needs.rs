@@ -97,7 +97,8 @@ impl Planner {
         for of_one_buffer in needs.chunk_by_mut(|a, b| a.buffer == b.buffer) {
             let len = self.buffers[of_one_buffer[0].buffer].len;
             let extra = len.saturating_sub(total(&*of_one_buffer));
-            // Once the driver can no longer be asked, a luxury must be sure to be granted.
+            // A whole-buffer block is more than the task needs. Once a refusal could only fail the task, it is taken only
+            // if it is sure to be granted.
             let whole = Need { interval: 0..len, ..of_one_buffer[0].clone() };
             let is_sure = || !schedule.is_committed() || state.is_proven() || schedule.has_storage(&[whole]);
             if extra <= room && len <= state.limits.max_block && is_sure() {
