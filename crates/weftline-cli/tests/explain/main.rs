@@ -2,6 +2,7 @@
 
 mod damage;
 mod figures;
+mod kinds;
 mod names;
 mod stalls;
 mod waste;
