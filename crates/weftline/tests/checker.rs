@@ -273,3 +273,79 @@ fn the_variable_turns_it_on() {
         assert!(printed.contains("1 passed"), "{printed}");
     }
 }
+
+#[test]
+fn a_stencil_that_forgets_its_halo_is_caught() {
+    let stencil = kernel::<f32>("stencil", "float", "to[i] = from[i] + from[i + at];");
+    on_the_device(|runtime, queue, way| {
+        let (x, y) = (runtime.zeros(2 * LEN).unwrap().named("x"), runtime.zeros(LEN).unwrap().named("y"));
+        let reach = Param::new(0);
+        let call = |queue: &Queue| {
+            // SAFETY: the checker gives each range a margin, and the kernel keeps within that.
+            unsafe { queue.launch(&stencil, LEN, (x.read(MIDDLE), y.discard_write(..), &reach)) }.map(drop)
+        };
+        let graph = queue.record(call).unwrap();
+        way.run(queue, call).unwrap();
+        for (at, index) in [(-1, 0), (1, LEN - 1)] {
+            reach.set(at);
+            let fault = format!(
+                "index {index} of argument 1 (buffer `y`) depends on bytes outside the 64 elements of argument 0"
+            );
+            assert_caught(way.run(queue, call), "stencil", &fault);
+            assert_caught(graph.replay().and_then(|_| queue.wait()), "stencil", &fault);
+        }
+    });
+}
+
+const ATOMIC_ADD: &str = "\n#ifndef __CUDACC__\n#define atomicAdd atomic_add\n#endif\n";
+
+#[test]
+fn atomics_into_a_discard_are_caught() {
+    let tally = kernel::<i32>("tally", "int", &format!("{ATOMIC_ADD} atomicAdd(to + i % 4, 1);"));
+    let tally = tally.host(|_, (_, to, _)| to.iter_mut().for_each(|count| *count = count.wrapping_add(LEN as i32 / 4)));
+    everywhere(|runtime, queue, way| {
+        let (x, y) = buffers(runtime);
+        way.run(queue, |queue| launch(queue, &tally, (x.read(..), y.read_write(..4), 0))).unwrap();
+        assert_eq!(y.host_read(..4).unwrap()[..], [15; 4]);
+        let result = way.run(queue, |queue| launch(queue, &tally, (x.read(..), y.discard_write(..4), 0)));
+        assert_caught(
+            result,
+            "tally",
+            "index 0 of argument 1 (buffer `y`) depends on what argument 1 (buffer `y`) held before",
+        );
+    });
+}
+
+#[test]
+fn results_that_differ_for_other_reasons_are_no_fault() {
+    // The order of tickets is the device's to choose. An address differs between stand-ins, and so does a count of calls.
+    let tickets = kernel::<i32>("tickets", "int", &format!("{ATOMIC_ADD} to[1 + atomicAdd(to, 1)] = i;"));
+    let calls = std::sync::atomic::AtomicI64::new(0);
+    let address = kernel::<i64>("address", "long", "to[i] = (long)to;")
+        .host(move |_, (_, to, _)| to.fill(calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 2));
+    everywhere(|runtime, queue, way| {
+        let (x, y) = (runtime.zeros(0).unwrap(), runtime.zeros(LEN).unwrap());
+        way.run(queue, |queue| launch(queue, &address, (x.read(..), y.discard_write(..), 0))).unwrap();
+    });
+    on_the_device(|runtime, queue, way| {
+        const ITEMS: usize = 1 << 14;
+        let (x, y) = (runtime.zeros(0).unwrap(), runtime.zeros(1 + ITEMS).unwrap());
+        let grid = weftline::Grid::new([ITEMS]).group([32]);
+        // SAFETY: each work-item writes the element of its own ticket.
+        way.run(queue, |queue| unsafe { queue.launch(&tickets, grid, (x.read(..), y.read_write(..), 0)) }.map(drop))
+            .unwrap();
+        let mut order = y.to_vec().unwrap();
+        order.sort();
+        assert!(order == Vec::from_iter(0..=ITEMS as i32));
+    });
+}
+
+#[test]
+fn padding_that_a_discard_leaves_alone_is_no_fault() {
+    let padded = kernel::<[i32; 2]>("padded", "int2", "to[i].x = i;")
+        .host(|_, (_, to, _)| to.iter_mut().for_each(|to| to[0] = 1));
+    everywhere(|runtime, queue, way| {
+        let (x, y) = (runtime.zeros(0).unwrap(), runtime.zeros(LEN).unwrap());
+        way.run(queue, |queue| launch(queue, &padded, (x.read(..), y.discard_write(..), 0))).unwrap();
+    });
+}

@@ -110,6 +110,12 @@ impl<'a> Packer<'a> {
         check_aliases(self.task, &self.repeats)
     }
 
+    /// One for each range so far.
+    #[inline]
+    pub(super) fn spans(&self) -> &[crate::plan::Span] {
+        &self.task.spans
+    }
+
     /// For a task whose code is handed addresses, and nothing else.
     pub(super) fn check_only_ranges(&self) -> Result<()> {
         let Some(index) = self.types.iter().position(|of| of.passing != Passing::Range) else { return Ok(()) };

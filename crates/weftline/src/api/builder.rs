@@ -121,8 +121,9 @@ impl RuntimeBuilder {
         Self { kernel_cache: folder, ..self }
     }
 
-    /// Whether every launch is checked for writes that it did not declare, and for discarded elements that it leaves
-    /// unwritten. This is slow. Off by default, unless `WEFTLINE_CHECK=1`.
+    /// Whether every launch is checked for writes that it did not declare, for discarded elements that it leaves
+    /// unwritten, for reads that it has no right to and that change its result, and for arguments of doubtful types.
+    /// This is slow, and most launches then run twice. Off by default, unless `WEFTLINE_CHECK=1`.
     pub fn check(self, on: bool) -> Self {
         Self { check: on, ..self }
     }
@@ -177,19 +178,29 @@ impl RuntimeBuilder {
             }
             None => (Inventory::of_this_machine(), variable("WEFTLINE_DEVICE")),
         };
+        self.start_on(inventory, from_environment, at_drop)
+    }
+
+    /// A runtime on the host and these devices, whatever the environment says.
+    #[cfg(all(test, any(feature = "cuda", feature = "opencl")))]
+    pub(crate) fn build_on(self, drivers: Vec<Arc<dyn crate::backend::Driver>>) -> Result<Runtime> {
+        self.start_on(Inventory { drivers, ..Inventory::default() }, None, label("drop of the runtime"))
+    }
+
+    fn start_on(self, inventory: Inventory, from_environment: Option<String>, at_drop: Label) -> Result<Runtime> {
         let backends = inventory.backends();
-        let default_device = match (&self.default_device, from_environment) {
-            (Some(selector), _) => select(selector, &backends, &inventory.missing)?,
+        let candidates = match (&self.default_device, from_environment) {
+            (Some(selector), _) => vec![select(selector, &backends, &inventory.missing)?],
             (None, Some(selector)) => {
-                select(&selector, &backends, &inventory.missing).map_err(|error| error.about("WEFTLINE_DEVICE"))?
+                vec![select(&selector, &backends, &inventory.missing).map_err(|error| error.about("WEFTLINE_DEVICE"))?]
             }
-            (None, None) => inventory.fastest(),
+            (None, None) => inventory.ranking(),
         };
 
         let Inventory { drivers, missing } = inventory;
         let engine = Engine::new(Settings {
             drivers,
-            default_device,
+            default_device: candidates[0],
             device_memory_limit: self.device_memory_limit,
             zero_copy: self.zero_copy,
             batching: self.batching && !self.profile,
@@ -202,9 +213,9 @@ impl RuntimeBuilder {
             trace: self.trace,
             profile: self.profile,
         })?;
-        let owner = Arc::new(Owner(Arc::new(engine), at_drop));
+        let owner = Arc::new(Owner(Arc::new(engine), at_drop, Default::default()));
         let devices: Arc<[_]> = (0..backends.len()).map(|index| Device { owner: owner.clone(), index }).collect();
-        tracing::debug!(?devices, ?missing, default_device, "the runtime has started");
-        Ok(Runtime { devices, default_device, missing })
+        tracing::debug!(?devices, ?missing, ?candidates, "the runtime has started");
+        Ok(Runtime { devices, candidates: candidates.into(), default_device: Arc::default(), missing })
     }
 }

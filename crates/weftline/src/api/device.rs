@@ -4,10 +4,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::Queue;
 use super::runtime::Owner;
+use super::{Queue, refusal};
 use crate::Backend;
+use crate::backend::Function;
+use crate::device_code::Limits;
 use crate::engine::{DeviceInfo, Engine};
+use crate::error::Result;
+use crate::exec::Label;
 use crate::ids::MemoryId;
 
 /// Something that runs kernels: the host, a CUDA device or an OpenCL device.
@@ -53,6 +57,12 @@ impl Device {
         self.info().description.compute_units
     }
 
+    /// What holds for every kernel on it: the largest group and grid, and the bytes of work-group memory. A kernel's own
+    /// [limits](crate::Kernel::limits) are those that a launch must keep.
+    pub fn limits(&self) -> &Limits {
+        &self.info().description.limits
+    }
+
     /// Whether its kernels can compute with `f64`.
     pub fn has_f64(&self) -> bool {
         self.info().description.has_f64
@@ -76,6 +86,18 @@ impl Device {
     /// A new queue that places its tasks on this device. Queues are cheap.
     pub fn new_queue(&self) -> Queue {
         Queue::new(self.clone())
+    }
+
+    /// How many groups of a kernel can run at once.
+    pub(super) fn resident_groups(
+        &self,
+        function: &Function,
+        items: usize,
+        local_bytes: u64,
+        label: Label,
+    ) -> Result<usize> {
+        let Some(driver) = &self.info().driver else { return Ok(usize::MAX) };
+        driver.resident_groups(function, items, local_bytes).map_err(|error| refusal(label, error.kind(), error))
     }
 
     #[inline]

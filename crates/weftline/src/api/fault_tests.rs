@@ -61,7 +61,7 @@ impl Rig {
             Backend::OpenCl => Code::OpenCl(OPENCL.into()),
             _ => Code::Rust(Arc::new(next_on_host)),
         };
-        let source = Source { name: "next".into(), code, options: [].into() };
+        let source = Source::new("next", code, []);
         let mut next = match &device.info().driver {
             Some(driver) => driver.build(&source, &DiskCache::default()).unwrap(),
             None => host::function(Arc::new(next_on_host)),
@@ -92,7 +92,7 @@ impl Rig {
         let mut arguments = std::mem::take(&mut packer.arguments);
         drop(packer);
         arguments.list.extend(self.next.explain_fault.as_ref().map(|_| Argument::Fault));
-        let geometry = Geometry { items: [to.len(), 1, 1], group: Some([LEN as u32, 1, 1]), dimensions: 1 };
+        let geometry = Geometry::new([to.len(), 1, 1], Some([LEN as u32, 1, 1]), 1);
         task.work = Work::Launch(Launch { function: self.next.clone(), geometry, arguments });
         task.tally = Tally::Launches(1);
         queue.submit(&mut task)

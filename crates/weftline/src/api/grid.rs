@@ -21,6 +21,8 @@ pub struct Grid {
     /// The most that the grid or the group was given with, which may be too many.
     dimensions: usize,
     round_up: bool,
+    offset: [usize; 3],
+    is_cooperative: bool,
 }
 
 fn padded<const N: usize>(sizes: [usize; N]) -> [usize; 3] {
@@ -30,7 +32,14 @@ fn padded<const N: usize>(sizes: [usize; N]) -> [usize; 3] {
 impl Grid {
     /// A grid whose group the runtime chooses. A launch refuses one with no dimension, or more than three.
     pub fn new<const N: usize>(items: [usize; N]) -> Self {
-        Self { items: padded(items), group: None, dimensions: N, round_up: false }
+        Self {
+            items: padded(items),
+            group: None,
+            dimensions: N,
+            round_up: false,
+            offset: [0; 3],
+            is_cooperative: false,
+        }
     }
 
     /// The work-items of one group. It must divide the grid in each dimension, on every back end, unless the grid is
@@ -45,6 +54,28 @@ impl Grid {
     #[must_use]
     pub fn round_up(self) -> Self {
         Self { round_up: true, ..self }
+    }
+
+    /// The index of the first work-item, which `get_global_id` then counts from. Ranges still start at index 0.
+    /// CUDA has no such thing, so there a launch with an offset is `Unsupported`.
+    #[must_use]
+    pub fn offset<const N: usize>(self, first: [usize; N]) -> Self {
+        let dimensions = if self.dimensions == 0 { 0 } else { self.dimensions.max(N) };
+        Self { offset: std::array::from_fn(|d| first.get(d).copied().unwrap_or(0)), dimensions, ..self }
+    }
+
+    /// Has all groups run at once, so that they may wait for each other. CUDA source or PTX that calls
+    /// `this_grid().sync()` is launched so without being told. On OpenCL it is `Unsupported`.
+    ///
+    /// There may be at most [`Kernel::max_cooperative_groups`](crate::Kernel::max_cooperative_groups).
+    #[must_use]
+    pub fn cooperative(self) -> Self {
+        Self { is_cooperative: true, ..self }
+    }
+
+    /// The index of the first work-item in each dimension.
+    pub fn first_item(&self) -> [usize; 3] {
+        self.offset
     }
 
     /// The work-items in each dimension; 1 in those that are unused. A host kernel sees the grid after rounding.
@@ -75,15 +106,21 @@ impl Grid {
         if !is_empty || group.is_some() {
             weftline_launch::check_sizes(limits, items, group).map_err(|violation| refuse_launch(label, &violation))?;
         }
+        let Self { offset, is_cooperative, .. } = *self;
+        if offset != [0; 3] {
+            weftline_launch::check_offsets(limits, items, offset)
+                .map_err(|violation| refuse_launch(label, &violation))?;
+        }
         // A required group may have more dimensions than the grid was given.
         let used = (0..3).rfind(|dimension| items[*dimension] > 1).map_or(1, |dimension| dimension + 1);
         let (group, dimensions) = (group.map(|group| group.map(|items| items as u32)), self.dimensions.max(used) as u8);
-        Ok((!is_empty).then_some(Geometry { items, group, dimensions }))
+        Ok((!is_empty).then_some(Geometry { items, group, dimensions, offset, is_cooperative }))
     }
 
     pub(super) fn from_geometry(geometry: &Geometry) -> Self {
         let group = geometry.group.map(|group| group.map(|items| items as usize));
-        Self { items: geometry.items, group, dimensions: geometry.dimensions.into(), round_up: false }
+        let Geometry { items, offset, is_cooperative, .. } = *geometry;
+        Self { items, group, dimensions: geometry.dimensions.into(), round_up: false, offset, is_cooperative }
     }
 }
 

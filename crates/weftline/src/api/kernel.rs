@@ -4,6 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::device_code::Limits;
+use super::grid::refuse_launch;
 use super::outcome::run_task_code;
 use super::unpack::Unpacker;
 use super::{Args, Device, Grid, Outcome};
@@ -14,7 +16,8 @@ use crate::exec::Label;
 
 /// One function, with a variant for each back end that is to run it. `A` is its arguments.
 ///
-/// It is compiled once for each device, on first use, and kept in the kernel cache. It belongs to no runtime.
+/// Its source is compiled once for each device, on first use, and kept in the kernel cache. Kernels with the same source
+/// and options are one module, and share its variables. It belongs to no runtime.
 ///
 /// ```
 /// # use weftline::*;
@@ -34,7 +37,7 @@ impl<A: Args> Kernel<A> {
     /// OpenCL C source.
     #[must_use]
     pub fn opencl(self, source: &str) -> Self {
-        self.with_code(Code::OpenCl(source.into()))
+        self.with_code(Code::OpenCl(Code::text_of(source)))
     }
 
     /// A SPIR-V module for OpenCL. Where a device takes none, the OpenCL source is used, if there is any.
@@ -49,16 +52,25 @@ impl<A: Args> Kernel<A> {
         self.with_options(Format::OpenCl, options)
     }
 
-    /// CUDA C++ source, for NVRTC. The entry point is `extern "C"`.
+    /// CUDA C++ source, for NVRTC. The kernel's name may be a C++ one, such as `solver::step<float>`.
     #[must_use]
     pub fn cuda(self, source: &str) -> Self {
-        self.with_code(Code::Cuda(source.into()))
+        self.with_code(Code::Cuda(Code::text_of(source)))
     }
 
     /// PTX, which needs no NVRTC. It is used in preference to the CUDA source.
     #[must_use]
     pub fn ptx(self, module: &str) -> Self {
-        self.with_code(Code::Ptx(module.into()))
+        self.with_code(Code::Ptx(Code::text_of(module)))
+    }
+
+    /// A CUBIN or a fatbin. It is used in preference to PTX and source, unless it has no code for the device.
+    ///
+    /// # Safety
+    /// The bytes are what a CUDA compiler made. One that is cut short is refused, but the driver trusts all else in it.
+    #[must_use]
+    pub unsafe fn cuda_binary(self, image: &[u8]) -> Self {
+        self.with_code(Code::CudaBinary(image.into()))
     }
 
     /// Options for NVRTC, such as `--use_fast_math` or `-DN=4`.
@@ -88,13 +100,40 @@ impl<A: Args> Kernel<A> {
         self.built_for(device, self.label()).map(drop)
     }
 
-    /// The parameters of its device code, or `None` where the driver cannot tell.
+    /// The parameters of its device code, with their types, or `None` where the driver cannot tell.
     ///
     /// # Errors
     /// As for [`build`](Self::build).
     #[track_caller]
     pub fn parameters(&self, device: &Device) -> Result<Option<&[Parameter]>> {
         Ok(self.built_for(device, self.label())?.function.parameters.as_deref())
+    }
+
+    /// What a launch of it on this device must keep to: its largest group, any group that it requires, and the
+    /// work-group memory that it uses and may use.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    #[track_caller]
+    pub fn limits(&self, device: &Device) -> Result<&Limits> {
+        Ok(&self.built_for(device, self.label())?.function.limits)
+    }
+
+    /// The most groups that a [cooperative](Grid::cooperative) launch may have, if each has so many work-items and
+    /// bytes of [`Local`](crate::Local) memory. Rust code has no such limit.
+    ///
+    /// # Errors
+    /// `Unsupported` on a device without cooperative launches; `InvalidGroupSize` or `InvalidArgument` if even one such
+    /// group is too large; and as for [`build`](Self::build).
+    #[track_caller]
+    pub fn max_cooperative_groups(&self, device: &Device, group_items: usize, local_bytes: u64) -> Result<usize> {
+        let (label, mut limits) = (self.label(), self.limits(device)?.clone());
+        // The group's shape is not known here.
+        (limits.max_group, limits.required_group) = ([usize::MAX; 3], None);
+        weftline_launch::check_sizes(&limits, [group_items, 1, 1], Some([group_items, 1, 1]))
+            .and_then(|()| weftline_launch::check_local_memory(&limits, local_bytes))
+            .map_err(|violation| refuse_launch(label, &violation))?;
+        device.resident_groups(&self.built_for(device, label)?.function, group_items, local_bytes, label)
     }
 
     #[track_caller]

@@ -1,5 +1,6 @@
 //! Commands that run the user's code: kernel launches and host tasks.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,9 +10,10 @@ use parking_lot::Mutex;
 use super::args::Packer;
 use super::grid::refuse_launch;
 use super::outcome::run_task_code;
+use super::signature::Fit;
 use super::unpack::Unpacker;
 use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, checker, refusal, signature};
-use crate::backend::{Function, Geometry, Launch, Region, Work, host};
+use crate::backend::{Function, Geometry, Launch, Parameter, Region, Work, host};
 use crate::engine::{Action, Built, Engine, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Label, Tally};
@@ -27,7 +29,7 @@ impl Queue {
     ///
     /// # Errors
     /// `OutOfBounds`, `Aliased`, `InvalidGroupSize`, `InvalidArgument` (also for arguments that do not match the device
-    /// code, and for too much local memory), `Build`, `Unsupported`, `OutOfMemory`, `HostWriteAlive` or `DeviceLost`.
+    /// code, for too much local memory, and for too many cooperative groups), `Build`, `Unsupported`, `OutOfMemory`, `HostWriteAlive` or `DeviceLost`.
     #[track_caller]
     #[inline]
     pub unsafe fn launch<A: Args>(
@@ -40,7 +42,8 @@ impl Queue {
         let mut task = Task::new(self.device().index, label);
         let mut packer = Packer::new(self.engine(), &mut task);
         packer.pack(args)?;
-        let launch = self.check_launch(kernel.built_for(self.device(), label)?, &grid.into(), &mut packer, label)?;
+        let built = kernel.built_for(self.device(), label)?;
+        let launch = self.check_launch(built, &grid.into(), &mut packer, label)?;
         let repeats = std::mem::take(&mut packer.repeats);
         drop(packer);
         match launch {
@@ -49,6 +52,12 @@ impl Queue {
                 task.action = Action::Bring;
                 task.spans.iter_mut().for_each(|span| span.range.end = span.range.start);
             }
+        }
+        if built.function.variables.host_reaches
+            && task.action == Action::Run
+            && let Some(module) = &built.function.module
+        {
+            self.device().order_with_variables(module, &mut task)?;
         }
         if self.engine().check && task.action == Action::Run {
             return self.submit_all(checker::guarded(self.engine(), task, &repeats)?, label);
@@ -65,14 +74,29 @@ impl Queue {
         label: Label,
     ) -> Result<Option<Launch>> {
         let (dialect, function) = (self.device().info().description.dialect, &built.function);
-        let geometry = grid.geometry(&function.limits, dialect.needs_group, label)?;
+        let mut geometry = grid.geometry(&function.limits, dialect.needs_group, label)?;
         check_arguments(function, packer, dialect.runs_rust(), label)?;
         if let Some(parameters) = &function.parameters {
-            let types = rustc_hash::FxBuildHasher.hash_one(&packer.types[..]) | 1;
+            let types = rustc_hash::FxBuildHasher.hash_one((&packer.types[..], self.engine().check)) | 1;
             if built.checked.load(Relaxed) != types {
-                signature::check(&packer.types, parameters, dialect)
-                    .map_err(|why| refusal(label, ErrorKind::InvalidArgument, why))?;
+                self.check_types(packer, parameters, label)?;
                 built.checked.store(types, Relaxed);
+            }
+            if !packer.spans().iter().all(|span| built.suits_any_parameter(&span.range)) {
+                let is_realigned = self.device().info().description.realigns_ranges;
+                let unfit = signature::unfit_range(&packer.types, packer.spans(), parameters, dialect, is_realigned);
+                unfit.map_or(Ok(()), |why| Err(refusal(label, ErrorKind::InvalidArgument, why)))?;
+            }
+        }
+        if let Some(geometry) = &mut geometry {
+            if !dialect.has_grid_offset && geometry.offset != [0; 3] {
+                let message =
+                    format_args!("a grid on {} has no offset; pass it as an argument", self.device().selector());
+                return Err(refusal(label, ErrorKind::Unsupported, message));
+            }
+            geometry.is_cooperative |= function.syncs_grid;
+            if geometry.is_cooperative {
+                self.check_residency(function, geometry, packer.local_bytes, label)?;
             }
         }
         Ok(geometry.map(|geometry| Launch {
@@ -80,6 +104,37 @@ impl Queue {
             geometry,
             arguments: std::mem::take(&mut packer.arguments),
         }))
+    }
+
+    #[cold]
+    fn check_types(&self, packer: &Packer<'_>, parameters: &[Parameter], label: Label) -> Result<()> {
+        /// Each doubt is logged once, however often its kernel is made.
+        static LOGGED: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
+        match signature::mismatch(&packer.types, parameters, self.device().info().description.dialect) {
+            Some((Fit::Doubtful, why)) if !self.engine().check => {
+                if LOGGED.lock().insert((label.name, why.clone())) {
+                    tracing::warn!("{}", refusal(label, ErrorKind::InvalidArgument, why));
+                }
+                Ok(())
+            }
+            Some((_, why)) => Err(refusal(label, ErrorKind::InvalidArgument, why)),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a cooperative launch whose groups cannot all run at once.
+    #[cold]
+    fn check_residency(&self, function: &Function, geometry: &Geometry, local_bytes: u64, label: Label) -> Result<()> {
+        let items = geometry.group.map_or(1, |group| group.iter().product::<u32>() as usize);
+        let groups = geometry.items.iter().fold(1, |all: usize, items| all.saturating_mul(*items)) / items;
+        let limit = self.device().resident_groups(function, items, local_bytes, label)?;
+        if groups <= limit {
+            return Ok(());
+        }
+        let message = format_args!(
+            "its {groups} groups must all run at once, but the device's limit is {limit} of {items} work-items"
+        );
+        Err(refusal(label, ErrorKind::InvalidArgument, message))
     }
 }
 

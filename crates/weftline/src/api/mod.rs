@@ -30,6 +30,14 @@ mod signature;
 mod tile_tests;
 mod transfers;
 mod unpack;
+mod variables;
+
+/// What a compiler and a driver say of device code: the types of its parameters, and the limits of its launches.
+pub mod device_code {
+    pub use weftline_launch::Limits;
+
+    pub use crate::backend::{Scalar, Type};
+}
 
 pub use self::access::{Reads, Writes};
 pub use self::args::{Args, IntoArgs, Local, Param, Value};

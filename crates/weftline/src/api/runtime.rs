@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::event::Source;
+use super::variables::Tokens;
 use super::{Buffer, Device, Element, Event, RuntimeBuilder, check_may_wait, label};
 use crate::backend::registry::select;
 use crate::engine::Engine;
@@ -19,12 +20,14 @@ use crate::{Backend, Stats};
 #[derive(Clone)]
 pub struct Runtime {
     pub(super) devices: Arc<[Device]>,
-    pub(super) default_device: usize,
+    /// The devices that may be the default, the best first, and the one that is.
+    pub(super) candidates: Arc<[usize]>,
+    pub(super) default_device: Arc<OnceLock<usize>>,
     pub(super) missing: Arc<[(Backend, String)]>,
 }
 
 /// Shared by the handles that can submit work. Buffers and events hold only the engine. The label names its drop.
-pub(super) struct Owner(pub Arc<Engine>, pub Label);
+pub(super) struct Owner(pub Arc<Engine>, pub Label, pub Tokens);
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -71,9 +74,18 @@ impl Runtime {
         Ok(self.devices[index].clone())
     }
 
-    /// The device that `WEFTLINE_DEVICE` names, else the fastest found.
+    /// The device that `WEFTLINE_DEVICE` names, else the fastest that this process may use.
+    ///
+    /// Finding that out claims a CUDA device that is in exclusive mode. A process that picks its own device, as the ranks
+    /// of an MPI job do, should not call this.
     pub fn default_device(&self) -> Device {
-        self.devices[self.default_device].clone()
+        let is_usable =
+            |index: &usize| self.devices[*index].info().driver.as_ref().is_none_or(|driver| driver.is_usable());
+        let choose = || match &self.candidates[..] {
+            [only] => *only,
+            candidates => candidates.iter().copied().find(is_usable).unwrap_or(0),
+        };
+        self.devices[*self.default_device.get_or_init(choose)].clone()
     }
 
     /// A buffer of `len` zeros. It takes no memory anywhere until it is used.

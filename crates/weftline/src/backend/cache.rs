@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Part of every key. Change it when any back end changes what it stores.
-const FORMAT: &[u8] = b"weftline kernel 2";
+const FORMAT: &[u8] = b"weftline kernel 3";
 /// Tells entries from the user's own files, which the folder may hold too.
 const SUFFIX: &str = ".weftline-kernel";
 
@@ -99,30 +99,13 @@ fn checksum(name: &str, value: &[u8]) -> [u8; 16] {
     hash(&[name.as_bytes(), value]).to_le_bytes()
 }
 
-fn hash(parts: &[&[u8]]) -> u128 {
+pub(super) fn hash(parts: &[&[u8]]) -> u128 {
     let mut hasher = Xxh3::new();
     for part in [FORMAT].iter().chain(parts) {
         hasher.update(&(part.len() as u64).to_le_bytes());
         hasher.update(part);
     }
     hasher.digest128()
-}
-
-/// Whether the compiler reads nothing but this text, these options and headers that start as one of `own_headers`
-/// does. Any other file could change without changing the key, so such a kernel is not cached.
-#[cfg(any(feature = "cuda", feature = "opencl"))]
-pub(crate) fn is_self_contained(text: &str, options: &[String], own_headers: &[&str]) -> bool {
-    let text = text.replace("\\\r\n", "").replace("\\\n", "");
-    let mentions = ["include", "import", "embed"].into_iter().flat_map(|directive| text.match_indices(directive));
-    let mut headers = mentions.filter_map(|(at, word)| {
-        // What can stand before the directive's name: `#`, its digraph and trigraph, a comment, and `__has_`.
-        let before = text[..at].trim_end_matches([' ', '\t']);
-        let is_directive = ["#", "%:", "??=", "*/", "__has_"].iter().any(|start| before.ends_with(start));
-        is_directive.then(|| text[at + word.len()..].trim_start())
-    });
-    let mut words = options.iter().flat_map(|option| option.split_whitespace());
-    headers.all(|header| own_headers.iter().any(|own| header.starts_with(own)))
-        && !words.any(|word| ["-I", "-i", "--include", "--pre-include", "@"].iter().any(|flag| word.starts_with(flag)))
 }
 
 /// The contents of a file of this name that passes for a whole entry.
@@ -288,18 +271,5 @@ mod tests {
             cache.store(&[b"key"], b"value");
             assert_eq!(cache.load(&[b"key"]), None);
         }
-    }
-
-    #[test]
-    #[cfg(any(feature = "cuda", feature = "opencl"))]
-    fn code_that_reads_other_files_is_not_self_contained() {
-        let includes = ["#include \"a.h\"", " #  include<a.h>", "#/**/include A", "#inc\\\nlude A"];
-        for text in includes.into_iter().chain(["#if __has_include(A)", "#import \"a.h\"", "#embed \"a.bin\""]) {
-            assert!(!is_self_contained(text, &[], &["<cuda"]), "{text}");
-        }
-        for option in ["-I.", "-DA -include a.h", "--pre-include=a.h"] {
-            assert!(!is_self_contained("", &[option.into()], &[]), "{option}");
-        }
-        assert!(is_self_contained("// sums include the halo\n#include <cuda_fp16.h>", &["-DI=1".into()], &["<cuda"]));
     }
 }

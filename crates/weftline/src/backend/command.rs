@@ -161,11 +161,15 @@ pub(crate) struct Geometry {
     /// `None` leaves the choice to the driver; a CUDA launch always has one.
     pub group: Option<[u32; 3]>,
     pub dimensions: u8,
+    /// The index of the first item.
+    pub offset: [usize; 3],
+    /// Whether all groups must run at once. The device can hold them.
+    pub is_cooperative: bool,
 }
 
 impl Geometry {
     pub const fn new(items: [usize; 3], group: Option<[u32; 3]>, dimensions: u8) -> Self {
-        Self { items, group, dimensions }
+        Self { items, group, dimensions, offset: [0; 3], is_cooperative: false }
     }
 }
 

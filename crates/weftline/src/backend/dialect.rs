@@ -12,11 +12,22 @@ pub(crate) struct Dialect {
     pub needs_group: bool,
     /// Whether each array of work-group memory takes a parameter of the kernel.
     pub local_takes_parameter: bool,
+    /// Whether a grid may start elsewhere than at 0.
+    pub has_grid_offset: bool,
+    /// Whether addresses and numbers are different kinds of argument, so that one can never stand for the other.
+    pub is_strict: bool,
 }
 
 impl Dialect {
     /// That of the host and of simulated devices.
-    pub const RUST: Self = Self { modules: &[], source: Format::Rust, needs_group: false, local_takes_parameter: true };
+    pub const RUST: Self = Self {
+        modules: &[],
+        source: Format::Rust,
+        needs_group: false,
+        local_takes_parameter: true,
+        has_grid_offset: true,
+        is_strict: true,
+    };
 
     /// Rust code is given slices, where device code is given addresses.
     #[inline]

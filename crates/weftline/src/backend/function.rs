@@ -1,71 +1,11 @@
-//! A kernel's code, before and after a driver has built it.
+//! A kernel that a driver has built.
 
 use std::any::Any;
 use std::sync::Arc;
 
 use weftline_launch::Limits;
 
-use super::host::HostFunction;
-
-#[derive(Clone)]
-pub(crate) struct Source {
-    /// The entry point.
-    pub name: Arc<str>,
-    pub code: Code,
-    /// One compiler option each, as the user gave them.
-    pub options: Arc<[String]>,
-}
-
-impl Source {
-    pub fn new(name: &str, code: Code, options: impl Into<Arc<[String]>>) -> Self {
-        Self { name: name.into(), code, options: options.into() }
-    }
-}
-
-#[derive(Clone)]
-pub(crate) enum Code {
-    OpenCl(Arc<str>),
-    SpirV(Arc<[u8]>),
-    Cuda(Arc<str>),
-    Ptx(Arc<str>),
-    /// What the host device and simulated devices run.
-    Rust(HostFunction),
-}
-
-impl Code {
-    pub fn format(&self) -> Format {
-        match self {
-            Self::OpenCl(_) => Format::OpenCl,
-            Self::SpirV(_) => Format::SpirV,
-            Self::Cuda(_) => Format::Cuda,
-            Self::Ptx(_) => Format::Ptx,
-            Self::Rust(_) => Format::Rust,
-        }
-    }
-}
-
-/// The kinds of [`Code`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Format {
-    OpenCl,
-    SpirV,
-    Cuda,
-    Ptx,
-    Rust,
-}
-
-impl Format {
-    /// The method of `Kernel` that takes such code, for messages.
-    pub fn method(self) -> &'static str {
-        match self {
-            Self::OpenCl => "opencl",
-            Self::SpirV => "spirv",
-            Self::Cuda => "cuda",
-            Self::Ptx => "ptx",
-            Self::Rust => "host",
-        }
-    }
-}
+use super::{Module, Parameter, Variables};
 
 /// A kernel that is ready to launch on one device. It may be dropped while launches of it are unfinished, and may be
 /// enqueued on several lanes at once.
@@ -81,12 +21,28 @@ pub(crate) struct Function {
     pub tolerates_poison: bool,
     /// Whether it is Rust code. That takes no fault record: if it tolerates poison, the error that it returns is its fault.
     pub is_host_code: bool,
+    /// `None` for Rust code.
+    pub module: Option<Arc<dyn Module>>,
+    /// Those of its module.
+    pub variables: Variables,
+    /// Whether it is known to have a barrier over the whole grid, so that every launch must be cooperative.
+    pub syncs_grid: bool,
 }
 
 impl Function {
     /// A kernel that cannot fault, and that waits until its inputs are known to be good.
     pub fn new(limits: Limits, parameters: Option<Vec<Parameter>>, native: Box<dyn Any + Send + Sync>) -> Self {
-        Self { limits, parameters, native, explain_fault: None, tolerates_poison: false, is_host_code: false }
+        Self {
+            limits,
+            parameters,
+            native,
+            explain_fault: None,
+            tolerates_poison: false,
+            is_host_code: false,
+            module: None,
+            variables: Variables::default(),
+            syncs_grid: false,
+        }
     }
 
     /// Whether a launch that a lane has accepted can still fail, and leave its device usable.
@@ -111,35 +67,3 @@ pub(crate) struct FaultRecord {
 
 /// Words a kernel's fault for the user.
 pub(crate) type ExplainFault = Arc<dyn Fn(&FaultRecord) -> String + Send + Sync>;
-
-/// One parameter of a kernel's device code, as far as its driver can tell.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Parameter {
-    /// Its name in the source.
-    pub name: Option<String>,
-    /// Its type without qualifiers, as OpenCL spells it: `uint`, `float4*`.
-    pub type_name: Option<String>,
-    /// What kind of argument it takes.
-    pub kind: ParameterKind,
-    /// The bytes of a by-value argument or, for [`ParameterKind::Unknown`], of the parameter itself.
-    pub size: Option<usize>,
-}
-
-/// What kind of argument a [`Parameter`] takes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ParameterKind {
-    /// A range that the kernel may write: a `global` pointer.
-    Range,
-    /// A range that the kernel only reads: a `global const` or `constant` pointer.
-    ConstRange,
-    /// Work-group memory: a `local` pointer.
-    Local,
-    /// A scalar, vector or struct.
-    Value,
-    /// Something that weftline cannot pass, such as an image.
-    Unsupported,
-    /// A range or a value: CUDA tells only the size.
-    Unknown,
-}

@@ -27,6 +27,8 @@ pub(crate) fn description(cores: usize, bytes: usize) -> Description {
         has_f64: true,
         has_int64_atomics: true,
         rounds_f32_divide_sqrt: true,
+        limits: limits(),
+        realigns_ranges: false,
         memory_bytes: bytes as u64,
         max_allocation: bytes as u64,
         compute_lanes: 0,
@@ -37,7 +39,7 @@ pub(crate) fn description(cores: usize, bytes: usize) -> Description {
     }
 }
 
-pub(crate) fn limits() -> Limits {
+fn limits() -> Limits {
     let mut limits = Limits::default();
     (limits.max_group_items, limits.local_bytes) = (GROUP_ITEMS, LOCAL_BYTES);
     limits

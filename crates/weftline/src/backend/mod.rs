@@ -5,10 +5,14 @@
 //! matters: `OutOfMemory` from `allocate` makes the runtime evict, `DeviceLost` ends the device, and any other kind
 //! fails the one command. No method panics, and each may be called from any thread.
 
+pub(crate) mod alone;
+mod code;
 mod command;
 mod dialect;
 mod function;
 pub(crate) mod host;
+mod module;
+mod parameter;
 pub(crate) mod registry;
 
 #[cfg_attr(not(any(feature = "cuda", feature = "opencl")), allow(dead_code, reason = "only they compile kernels"))]
@@ -16,10 +20,18 @@ pub(crate) mod cache;
 
 #[cfg(any(feature = "cuda", feature = "opencl"))]
 mod fault_records;
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+mod headers;
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+mod options;
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+mod probe;
 #[cfg(all(test, any(feature = "cuda", feature = "opencl")))]
 mod suite;
 #[cfg(any(feature = "cuda", feature = "opencl"))]
 mod symbols;
+#[cfg(feature = "cuda")]
+mod unusable;
 
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
@@ -35,11 +47,14 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::time::Instant;
 
+pub(crate) use code::{Code, Format, Source};
 pub(crate) use command::*;
 pub(crate) use dialect::Dialect;
 #[allow(unused_imports)]
-pub(crate) use function::{Code, ExplainFault, FaultRecord, Format, Function, Source};
-pub use function::{Parameter, ParameterKind};
+pub(crate) use function::{ExplainFault, FaultRecord, Function};
+pub(crate) use module::{Module, Variables, no_variables};
+pub use parameter::{Parameter, ParameterKind, Scalar, Type};
+use weftline_launch::Limits;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -94,6 +109,10 @@ pub(crate) struct Description {
     /// Whether its compiler can round `f32` division and square root correctly.
     #[allow(dead_code, reason = "read by code that generates kernels")]
     pub rounds_f32_divide_sqrt: bool,
+    /// Those that hold for every kernel.
+    pub limits: Limits,
+    /// Whether a kernel gets each range at an address that suits any type, whatever its offset in its buffer.
+    pub realigns_ranges: bool,
     pub memory_bytes: u64,
     pub max_allocation: u64,
     /// How many lanes of kernels pay.
@@ -173,6 +192,17 @@ pub(crate) trait Driver: Send + Sync {
     /// Compiles and loads one kernel, so that its first launch has nothing slow left to do.
     /// A compiler's refusal is `Build`, with its log after a line break.
     fn build(&self, source: &Source, cache: &cache::DiskCache) -> Result<Function>;
+
+    /// Equal for sources that are one module, whichever kernel they name: the same code and options, with the same
+    /// headers as they now are. `None` if that cannot be told.
+    fn fingerprint(&self, _source: &Source) -> Option<u128> {
+        None
+    }
+
+    /// How many groups of a kernel can run at once, each with so many items and bytes of dynamic work-group memory.
+    fn resident_groups(&self, _function: &Function, _items: usize, _local_bytes: u64) -> Result<usize> {
+        Err(Error::new(ErrorKind::Unsupported, "this device has no cooperative launches"))
+    }
 
     fn new_lane(&self, timed: bool) -> Result<Box<dyn Lane>>;
 

@@ -57,9 +57,9 @@ impl Inventory {
         [Backend::Host].into_iter().chain(self.drivers.iter().map(|driver| driver.description().backend)).collect()
     }
 
-    /// The number of the device to use by default: GPUs before CPUs, then by back end, then by speed; the first of
-    /// equals. One that refuses to be used is passed over, and the host comes last.
-    pub fn fastest(&self) -> usize {
+    /// Every device's number, the best default first: GPUs before CPUs, then by back end, then by speed; the first of
+    /// equals. The host comes last.
+    pub fn ranking(&self) -> Vec<usize> {
         let descriptions = || self.drivers.iter().map(|driver| driver.description());
         let mut numbers: Vec<_> = (1..=self.drivers.len()).collect();
         numbers.sort_by_key(|number| {
@@ -67,7 +67,8 @@ impl Inventory {
             let backend_rank = descriptions().position(|other| other.backend == device.backend);
             (device.is_cpu, backend_rank, std::cmp::Reverse(device.speed))
         });
-        numbers.into_iter().find(|number| self.drivers[number - 1].is_usable()).unwrap_or(0)
+        numbers.push(0);
+        numbers
     }
 }
 

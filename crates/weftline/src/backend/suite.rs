@@ -101,7 +101,7 @@ impl Rig {
             Backend::Cuda => Code::Cuda(format!("{CUDA}{text}").into()),
             _ => Code::OpenCl(format!("{OPENCL}{text}").into()),
         };
-        Source { name: name.into(), code, options: [].into() }
+        Source::new(name, code, [])
     }
 
     pub fn build(&self, name: &str, text: &str) -> Arc<Function> {

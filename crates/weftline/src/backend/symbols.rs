@@ -20,6 +20,7 @@ macro_rules! symbols {
     ) => {
         $(#[$meta])*
         #[allow(non_snake_case)]
+        #[cfg_attr(test, derive(Clone))]
         pub(super) struct $table {
             $(pub $name: unsafe extern "C" fn($($type),*) -> $result,)*
             $(pub $maybe: Option<unsafe extern "C" fn($($input_type),*) -> $output>,)*

@@ -1,13 +1,14 @@
 //! A kernel's code in each format, and the function that it has become on each device.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::Engine;
-use crate::backend::{Code, Driver, Format, Function, Source};
+use crate::backend::{Code, Driver, Format, Function, Parameter, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Label;
 
@@ -28,7 +29,26 @@ pub(crate) struct Built {
     pub function: Arc<Function>,
     /// A hash of the last argument types that were found to match the parameters.
     pub checked: AtomicU64,
+    /// The most that any parameter asks of a range's alignment, and the least that any allows of its length.
+    strictest: (usize, u64),
     next: OnceLock<Box<Built>>,
+}
+
+impl Built {
+    fn new(driver: Option<Weak<dyn Driver>>, function: Arc<Function>) -> Self {
+        let parameters = || function.parameters.iter().flatten();
+        let strictest = (
+            parameters().map(Parameter::range_alignment).max().unwrap_or(1),
+            parameters().filter_map(|parameter| parameter.max_bytes).min().unwrap_or(u64::MAX),
+        );
+        Self { driver, function, checked: 0.into(), strictest, next: OnceLock::new() }
+    }
+
+    /// Whether these bytes of a buffer need no closer look, whichever parameter they are for.
+    #[inline]
+    pub fn suits_any_parameter(&self, bytes: &Range<usize>) -> bool {
+        bytes.start & (self.strictest.0 - 1) == 0 && bytes.len() as u64 <= self.strictest.1
+    }
 }
 
 impl Variants {
@@ -73,7 +93,7 @@ impl Variants {
                         continue;
                     }
                     let (function, driver) = (self.build(engine, device, label)?, driver.map(Arc::downgrade));
-                    link.get_or_init(|| Box::new(Built { driver, function, checked: 0.into(), next: OnceLock::new() }))
+                    link.get_or_init(|| Box::new(Built::new(driver, function)))
                 }
             };
             if built.driver.as_ref().map(|driver| driver.as_ptr().addr()) == address {
@@ -92,7 +112,7 @@ impl Variants {
         let options = self.options.get(&dialect.source).cloned().unwrap_or_default();
         for code in dialect.modules.iter().chain([&dialect.source]).filter_map(|format| self.code.get(format)) {
             if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
-                let source = Source::new(name, code.clone(), options.clone());
+                let source = Source { learns_types: true, ..Source::new(name, code.clone(), options.clone()) };
                 result = engine.shared_function(device, &source, label);
             }
         }

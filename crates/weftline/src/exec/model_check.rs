@@ -54,6 +54,8 @@ impl Toy {
             has_f64: true,
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
+            limits: Default::default(),
+            realigns_ranges: false,
             memory_bytes: 0,
             max_allocation: 0,
             compute_lanes: 2,

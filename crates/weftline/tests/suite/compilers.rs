@@ -15,7 +15,7 @@ pub fn with_driver() -> (Runtime, Queue) {
     with_driver_from(Runtime::builder().zero_copy(false).kernel_cache(None))
 }
 
-fn with_driver_from(builder: RuntimeBuilder) -> (Runtime, Queue) {
+pub fn with_driver_from(builder: RuntimeBuilder) -> (Runtime, Queue) {
     let has_none = std::env::var("WEFTLINE_DEVICE").is_ok_and(|device| ["host", "sim"].contains(&&*device));
     let (rt, q) = setup_from(if has_none { builder.default_device("opencl") } else { builder });
     assert_ne!(q.device().backend(), Backend::Host, "no driver was found: {:?}", rt.missing_backends());
@@ -144,7 +144,7 @@ fn use_cache() -> Result<()> {
     Ok(())
 }
 
-fn files(folder: &Path) -> Vec<PathBuf> {
+pub fn files(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
@@ -185,4 +185,12 @@ fn the_cache_takes_concurrent_writers_and_may_be_unusable() -> Result<()> {
     let [file] = &files(folder.path())[..] else { panic!("one kernel makes one file") };
     process::passes(&mut cache_user(&file.join("beneath a file"), 3));
     Ok(())
+}
+
+/// One text as both languages' source. It may use `KERNEL`, `G` for global memory, and `INDEX`.
+pub fn in_both<A: Args>(name: &str, text: &str) -> Kernel<A> {
+    let opencl = "#define KERNEL kernel\n#define G global\n#define INDEX get_global_id(0)\n";
+    let cuda =
+        "#define KERNEL extern \"C\" __global__\n#define G\n#define INDEX (blockIdx.x * blockDim.x + threadIdx.x)\n";
+    Kernel::new(name).opencl(&format!("{opencl}{text}")).cuda(&format!("{cuda}{text}"))
 }

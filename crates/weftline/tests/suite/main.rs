@@ -4,11 +4,13 @@
 //! make their own simulator.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each is a launch of a kernel here, within its ranges")]
 
+mod arguments;
 mod bad_input;
 mod batching;
 mod cancelling;
 mod compilers;
 mod conveniences;
+mod cuda_only;
 mod exits;
 mod failures;
 mod futures;
@@ -22,10 +24,12 @@ mod kernels;
 mod lifetimes;
 mod long_runs;
 mod memory;
+mod modules;
 mod native;
 mod ordering;
 mod piles;
 mod process;
+mod rodinia;
 mod scenarios;
 mod stalls;
 mod support;

@@ -12,6 +12,7 @@ pub(super) type Status = i32;
 
 pub(super) const SUCCESS: Status = 0;
 pub(super) const INVALID_VALUE: Status = 1;
+pub(super) const NO_BINARY_FOR_GPU: Status = 209;
 pub(super) const NOT_FOUND: Status = 500;
 pub(super) const NOT_READY: Status = 600;
 pub(super) const NOT_SUPPORTED: Status = 801;
@@ -133,6 +134,7 @@ symbols! {
         fn cuEventCreate(event: *mut Handle, flags: u32) -> Status;
         fn cuEventRecord(event: Handle, stream: Handle) -> Status;
         fn cuEventQuery(event: Handle) -> Status;
+        fn cuEventSynchronize(event: Handle) -> Status;
         fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle) -> Status;
 
         fn cuMemAlloc_v2(address: *mut usize, bytes: usize) -> Status;
@@ -167,6 +169,7 @@ symbols! {
             module: *mut Handle, image: *const u8, count: u32, options: *const u32, values: *mut usize,
         ) -> Status;
         fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> Status;
+        fn cuModuleGetGlobal_v2(address: *mut usize, bytes: *mut usize, module: Handle, name: *const c_char) -> Status;
         fn cuModuleUnload(module: Handle) -> Status;
         fn cuFuncGetAttribute(value: *mut i32, attribute: u32, function: Handle) -> Status;
         fn cuFuncSetAttribute(function: Handle, attribute: u32, value: i32) -> Status;
@@ -174,12 +177,20 @@ symbols! {
             function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
             shared_bytes: u32, stream: Handle, parameters: *const usize, extra: *const usize,
         ) -> Status;
+        fn cuLaunchCooperativeKernel(
+            function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+            shared_bytes: u32, stream: Handle, parameters: *const usize,
+        ) -> Status;
+        fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+            blocks: *mut i32, function: Handle, threads: i32, shared_bytes: usize,
+        ) -> Status;
 
         fn cuGraphCreate(graph: *mut Handle, flags: u32) -> Status;
         fn cuGraphDestroy(graph: Handle) -> Status;
         fn cuGraphAddKernelNode_v2(
             node: *mut Handle, graph: Handle, after: *const Handle, count: usize, launch: *const KernelNode,
         ) -> Status;
+        fn cuGraphKernelNodeSetAttribute(node: Handle, attribute: u32, value: *const [u64; 8]) -> Status;
         fn cuGraphAddMemsetNode(
             node: *mut Handle, graph: Handle, after: *const Handle, count: usize, fill: *const MemsetNode,
             context: Handle,
@@ -200,8 +211,11 @@ symbols! {
         fn cuGraphExecDestroy(executable: Handle) -> Status;
     }
     optional {
-        // Both are new in CUDA 12.4. Before it, `cuModuleGetFunction` leaves a function loaded.
+        // All are new in CUDA 12.4. Before it, `cuModuleGetFunction` leaves a function loaded.
         fn cuFuncLoad(function: Handle) -> Status = SUCCESS;
+        fn cuFuncGetName(name: *mut *const c_char, function: Handle) -> Status = NOT_SUPPORTED;
+        fn cuModuleGetFunctionCount(count: *mut u32, module: Handle) -> Status = NOT_SUPPORTED;
+        fn cuModuleEnumerateFunctions(functions: *mut Handle, room: u32, module: Handle) -> Status = NOT_SUPPORTED;
         fn cuFuncGetParamInfo(
             function: Handle, index: usize, offset: *mut usize, size: *mut usize,
         ) -> Status = NOT_SUPPORTED;

@@ -14,8 +14,8 @@ use smallvec::SmallVec;
 use super::api::Handle;
 use super::context::Primary;
 use super::graph::Graph;
+use super::kernel::Kernel;
 use super::launch::Encoder;
-use super::module::Kernel;
 use crate::backend::fault_records::RECORD_BYTES;
 use crate::backend::{Command, MAX_BATCH, Work};
 use crate::error::Result;
@@ -74,7 +74,10 @@ impl Chains {
         records: usize,
     ) -> Option<Pieces> {
         let identify = |command: &Command| match &command.work {
-            Work::Launch(launch) if Kernel::of(&launch.function).is_ok_and(|kernel| !kernel.has_clusters) => {
+            Work::Launch(launch)
+                if !launch.geometry.is_cooperative
+                    && Kernel::of(&launch.function).is_ok_and(|kernel| !kernel.has_clusters) =>
+            {
                 Some(Arc::as_ptr(&launch.function).addr())
             }
             _ => None,

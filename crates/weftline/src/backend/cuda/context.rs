@@ -1,6 +1,7 @@
 //! A device's primary context, and everything that lives as long as it does.
 
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -9,8 +10,8 @@ use super::clock::Clock;
 use super::faults::ContextFaults;
 use super::markers::Events;
 use super::memory::Memory;
-use super::module::Retired;
 use super::peers::Peers;
+use super::retired::Retired;
 use crate::error::Result;
 
 const CAPTURE_MODE_RELAXED: u32 = 2;
@@ -24,6 +25,8 @@ pub(super) struct Context {
     pub faults: ContextFaults,
     pub clock: Clock,
     pub retired: Retired,
+    /// Whether a module that calls `printf` has ever been loaded.
+    pub prints: AtomicBool,
     /// Those of the live lanes.
     pub streams: Mutex<Vec<Handle>>,
 }
@@ -41,9 +44,15 @@ impl Context {
             faults: ContextFaults::default(),
             clock: Clock::new(primary)?,
             retired: Retired::default(),
+            prints: AtomicBool::new(false),
             streams: Mutex::default(),
             primary,
         })
+    }
+
+    /// It must be current.
+    pub fn unload_retired(&self) {
+        self.retired.unload(self.primary.api, &self.streams);
     }
 }
 

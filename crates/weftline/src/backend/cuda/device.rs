@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -10,7 +11,9 @@ use weftline_launch::Limits;
 
 use super::api::{Api, call, get};
 use super::context::{Context, Current};
+use super::kernel::Kernel;
 use super::lane::CudaLane;
+use super::module::Site;
 use super::nvrtc::Target;
 use super::{markers, module};
 use crate::backend::cache::DiskCache;
@@ -20,19 +23,28 @@ use crate::backend::{
 };
 use crate::error::{Error, ErrorKind, Result};
 
-// `CUdevice_attribute`. The first two are followed by their Y and Z.
+// `CUdevice_attribute`. Those for X are followed by their Y and Z.
+const MAX_THREADS: u32 = 1;
 const MAX_BLOCK_X: u32 = 2;
 const MAX_GRID_X: u32 = 5;
 const MAX_SHARED_BYTES: u32 = 8;
 const CLOCK_KHZ: u32 = 13;
 const MULTIPROCESSORS: u32 = 16;
+const COMPUTE_MODE: u32 = 20;
 const CAPABILITY_MAJOR: u32 = 75;
 const CAPABILITY_MINOR: u32 = 76;
+const HAS_COOPERATIVE_LAUNCH: u32 = 95;
 const MAX_SHARED_BYTES_ON_REQUEST: u32 = 97;
 const HAS_MEMORY_POOLS: u32 = 115;
 
-const DIALECT: Dialect =
-    Dialect { modules: &[Format::Ptx], source: Format::Cuda, needs_group: true, local_takes_parameter: false };
+pub(super) const DIALECT: Dialect = Dialect {
+    modules: &[Format::CudaBinary, Format::Ptx],
+    source: Format::Cuda,
+    needs_group: true,
+    local_takes_parameter: false,
+    has_grid_offset: false,
+    is_strict: false,
+};
 
 /// Pinned for every context, not only the current one.
 const REGISTER_PORTABLE: u32 = 1;
@@ -41,10 +53,9 @@ pub(super) struct CudaDriver {
     api: &'static Api,
     device: i32,
     description: Description,
-    /// Those that hold for every kernel.
-    limits: Limits,
     target: Target,
     has_pools: bool,
+    has_cooperative_launch: bool,
     context: OnceLock<&'static Context>,
     making_context: Mutex<()>,
 }
@@ -63,6 +74,7 @@ impl CudaDriver {
         let dimensions = |x| Ok::<_, Error>([attribute(x)?, attribute(x + 1)?, attribute(x + 2)?]);
 
         let mut limits = Limits::default();
+        limits.max_group_items = attribute(MAX_THREADS)?;
         limits.max_group = dimensions(MAX_BLOCK_X)?;
         limits.max_groups = dimensions(MAX_GRID_X)?;
         limits.local_bytes = attribute(MAX_SHARED_BYTES)?.max(attribute(MAX_SHARED_BYTES_ON_REQUEST)?) as u64;
@@ -79,6 +91,8 @@ impl CudaDriver {
             has_f64: true,
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
+            limits,
+            realigns_ranges: false,
             memory_bytes: bytes as u64,
             max_allocation: bytes as u64,
             compute_lanes: 8,
@@ -91,7 +105,7 @@ impl CudaDriver {
             api,
             device,
             description,
-            limits,
+            has_cooperative_launch: attribute(HAS_COOPERATIVE_LAUNCH)? != 0,
             target: Target { architecture: (major * 10 + minor) as i32, driver_version },
             has_pools: attribute(HAS_MEMORY_POOLS)? != 0,
             context: OnceLock::new(),
@@ -103,6 +117,18 @@ impl CudaDriver {
     fn enter(&self) -> Result<(&'static Context, Current)> {
         let context = self.context.get().map_or_else(|| self.make_context(), |context| Ok(*context))?;
         Ok((context, context.primary.enter()?))
+    }
+
+    /// The driver writes what kernels have printed in calls that wait, and not in those that only ask. The marker has
+    /// been reached, so this one returns at once.
+    #[inline]
+    fn flush_printed(&self, context: &Context, marker: Marker) -> Result<()> {
+        let api = self.api;
+        if context.prints.load(Relaxed) {
+            // SAFETY: events are never destroyed.
+            unsafe { call!(api.cuEventSynchronize(markers::events(marker).1)) }.map_err(markers::lost)?;
+        }
+        Ok(())
     }
 
     /// A failure is not remembered: the device may only be full for now.
@@ -120,6 +146,14 @@ impl CudaDriver {
 impl Driver for CudaDriver {
     fn description(&self) -> &Description {
         &self.description
+    }
+
+    /// In the default compute mode any process may have a context. In the others only trying tells.
+    fn is_usable(&self) -> bool {
+        let api = self.api;
+        // SAFETY: the driver gave this device.
+        let mode: Result<i32> = unsafe { get!(api.cuDeviceGetAttribute(COMPUTE_MODE, self.device)) };
+        matches!(mode, Ok(0)) || self.enter().is_ok()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Allocation> {
@@ -161,7 +195,23 @@ impl Driver for CudaDriver {
 
     fn build(&self, source: &Source, cache: &DiskCache) -> Result<Function> {
         let (context, _current) = self.enter()?;
-        module::build(context, self.target, &self.limits, source, cache)
+        module::build(&Site { context, target: self.target, limits: self.description.limits.clone() }, source, cache)
+    }
+
+    fn fingerprint(&self, source: &Source) -> Option<u128> {
+        module::fingerprint(self.target, source)
+    }
+
+    fn resident_groups(&self, function: &Function, items: usize, local_bytes: u64) -> Result<usize> {
+        if !self.has_cooperative_launch {
+            return Err(Error::new(ErrorKind::Unsupported, "this device has no cooperative launches"));
+        }
+        let (api, function, _current) = (self.api, Kernel::of(function)?.function, self.enter()?);
+        // SAFETY: the function is loaded.
+        let each: i32 = unsafe {
+            get!(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, items as i32, local_bytes as usize))
+        }?;
+        Ok(each as usize * self.description.compute_units as usize)
     }
 
     fn new_lane(&self, _timed: bool) -> Result<Box<dyn Lane>> {
@@ -170,13 +220,18 @@ impl Driver for CudaDriver {
     }
 
     fn is_reached(&self, marker: Marker) -> Result<bool> {
-        let _current = self.enter()?;
-        markers::is_reached(self.api, markers::events(marker).1)
+        let (context, _current) = self.enter()?;
+        let is_reached = markers::is_reached(self.api, markers::events(marker).1)?;
+        if is_reached {
+            self.flush_printed(context, marker)?;
+        }
+        Ok(is_reached)
     }
 
     fn wait(&self, marker: Marker) -> Result<()> {
-        let _current = self.enter()?;
-        markers::wait(self.api, markers::events(marker).1)
+        let (context, _current) = self.enter()?;
+        markers::wait(self.api, markers::events(marker).1)?;
+        self.flush_printed(context, marker)
     }
 
     fn times(&self, marker: Marker) -> Option<Range<Instant>> {

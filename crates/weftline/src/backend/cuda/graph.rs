@@ -5,11 +5,14 @@ use std::sync::Arc;
 use super::api::{Handle, call, get};
 use super::context::Primary;
 use super::copy::{copy_node, fill_node};
+use super::kernel::Kernel;
 use super::launch::{Encoded, Encoder};
-use super::module::Kernel;
 use crate::backend::fault_records::RECORD_BYTES;
 use crate::backend::{Command, Route, Work};
 use crate::error::{Error, ErrorKind, Result};
+
+/// `CU_LAUNCH_ATTRIBUTE_COOPERATIVE`. Its value is the first `int` of a union of 64 bytes.
+const COOPERATIVE: u32 = 2;
 
 /// Every method needs the context to be current. A patch changes only later launches, so none waits for the device.
 pub(super) struct Graph {
@@ -70,6 +73,9 @@ impl Graph {
                 (Work::Launch(_), _) => {
                     let kernel = Some(encoder.encode(command, record)?.clone());
                     let handle = get!(api.cuGraphAddKernelNode_v2(template, after, count, &encoder.node()))?;
+                    if encoder.encoded.is_cooperative {
+                        call!(api.cuGraphKernelNodeSetAttribute(handle, COOPERATIVE, &[1, 0, 0, 0, 0, 0, 0, 0]))?;
+                    }
                     node = Node {
                         handle,
                         launch: std::mem::take(&mut encoder.encoded),

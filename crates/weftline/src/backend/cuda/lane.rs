@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::api::{Api, Handle, call};
 use super::batch::Chains;
 use super::context::{Context, Purpose};
+use super::copy;
 use super::faults::{Collection, LaneFaults};
 use super::graph::Graph;
 use super::launch::Encoder;
 use super::markers::{self, lost};
-use super::{copy, module};
 use crate::backend::fault_records::{Lease, explainer};
 use crate::backend::{Command, FaultReport, GraphView, Lane, Mark, Marker, NativeGraph, NativeLane, Region, Work};
 use crate::error::{Error, ErrorKind, Result};
@@ -237,7 +237,7 @@ impl Drop for CudaLane {
         let _current = self.context.primary.enter();
         self.locals.clear();
         self.chains = Chains::default();
-        module::unload_retired(self.context);
+        self.context.unload_retired();
         self.context.streams.lock().retain(|stream| *stream != self.stream);
         // SAFETY: this owns the stream, and no other thread can find it any more.
         unsafe { self.api.cuStreamDestroy_v2(self.stream) };

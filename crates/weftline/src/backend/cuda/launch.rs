@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::api::{Api, Handle, KernelNode, call};
-use super::module::Kernel;
+use super::kernel::Kernel;
 use crate::backend::{Argument, Command, Launch, Region, Work};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,6 +17,7 @@ pub(super) struct Encoded {
     grid: [u32; 3],
     block: [u32; 3],
     shared_bytes: u32,
+    pub is_cooperative: bool,
     /// The parameters, each padded with zeros to whole words.
     words: Vec<u64>,
 }
@@ -43,6 +44,7 @@ impl Encoder {
             items => items.checked_div(encoded.block[d] as usize).map_or(0, |groups| groups.try_into().unwrap_or(0)),
         });
         encoded.shared_bytes = 0;
+        encoded.is_cooperative = geometry.is_cooperative;
         encoded.words.clear();
         self.addresses.clear();
 
@@ -90,7 +92,13 @@ impl Encoder {
         let Encoded { function, grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = self.encoded;
         let (parameters, extra) = (self.addresses.as_ptr(), std::ptr::null());
         // SAFETY: the caller's promise; the driver copies the parameters before it returns.
-        unsafe { call!(api.cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters, extra)) }
+        unsafe {
+            if self.encoded.is_cooperative {
+                call!(api.cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters))
+            } else {
+                call!(api.cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, parameters, extra))
+            }
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::ptr::null;
 use parking_lot::Mutex;
 
 use super::api::{Handle, SUCCESS, Status};
+use super::standard;
 use crate::backend::symbols::{self, c_string, from_c, symbols};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::libraries::cuda as libraries;
@@ -47,10 +48,13 @@ pub(super) struct Target {
     pub driver_version: i32,
 }
 
-/// A CUBIN, or PTX with its NUL, and the name that the kernel has in it.
-pub(super) struct Image {
-    pub symbol: CString,
-    pub code: Vec<u8>,
+/// What one compilation gives.
+pub(super) struct Output {
+    pub ptx: String,
+    /// Empty for a device that NVRTC does not know.
+    pub cubin: Vec<u8>,
+    /// The symbol of each expression that was asked for.
+    pub symbols: Vec<String>,
 }
 
 pub(super) struct Compiler {
@@ -104,54 +108,97 @@ impl Compiler {
         Some(Self { nvrtc, architecture_option, include_options })
     }
 
-    pub fn compile(&self, text: &str, name: &str, user_options: &[String]) -> Result<Image> {
-        let names_architecture =
-            |option: &String| option.starts_with("-arch") || option.starts_with("--gpu-architecture");
-        let architecture = (!user_options.iter().any(names_architecture)).then_some(&self.architecture_option);
-        let options = user_options.iter().chain(architecture).chain(&self.include_options);
-        let options = options.map(|option| c_string("a compiler option", option)).collect::<Result<Vec<_>>>()?;
-        let (text, name) = (c_string("the source", text)?, c_string("the kernel's name", name)?);
-
-        // Taken as an expression, the name finds C++ kernels and templates too. But an `extern "C"` kernel may share
-        // its name with a built-in function or lie in a namespace, and then only its plain symbol finds it.
-        self.run(&text, &name, &options, true).or_else(|error| {
-            let is_about_the_name = error.to_string().contains("__nv_name_map");
-            if is_about_the_name { self.run(&text, &name, &options, false) } else { Err(error) }
-        })
+    /// `adds_standard` gives the source what nvcc would take from the host's standard headers.
+    pub fn compile(
+        &self,
+        text: &str,
+        expressions: &[String],
+        options: &[String],
+        adds_standard: bool,
+    ) -> Result<Output> {
+        let (nvrtc, (program, symbols)) =
+            (&self.nvrtc, self.run(text, expressions, options, adds_standard, &self.architecture_option)?);
+        // SAFETY: each pair of functions belongs together.
+        let (ptx, cubin) = unsafe {
+            (
+                program.read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)?,
+                program.read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)?,
+            )
+        };
+        Ok(Output { ptx: from_c(&ptx), cubin, symbols })
     }
 
-    fn run(&self, text: &CStr, name: &CStr, options: &[CString], name_is_expression: bool) -> Result<Image> {
-        let (nvrtc, mut handle) = (&self.nvrtc, Handle::NULL);
-        let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
-        // SAFETY: every string ends in NUL and outlives the program, and the lowered name is copied while that lives.
+    /// Only the symbols that [`compile`](Self::compile) would give, for which no machine code is needed.
+    pub fn lower(
+        &self,
+        text: &str,
+        expressions: &[String],
+        options: &[String],
+        adds_standard: bool,
+    ) -> Result<Vec<String>> {
+        let architecture = self.architecture_option.replace("sm_", "compute_");
+        Ok(self.run(text, expressions, options, adds_standard, &architecture)?.1)
+    }
+
+    fn run(
+        &self,
+        text: &str,
+        expressions: &[String],
+        user_options: &[String],
+        adds_standard: bool,
+        architecture: &str,
+    ) -> Result<(Program<'_>, Vec<String>)> {
+        let names_architecture =
+            |option: &String| option.starts_with("-arch") || option.starts_with("--gpu-architecture");
+        let architecture = (!user_options.iter().any(names_architecture)).then_some(architecture);
+        // With the second, a function that is declared for the host, as those of a shared header are, is no error.
+        let standard_options =
+            [format!("-include={}", standard::PRELUDE_NAME.to_string_lossy()), "-default-device".into()];
+        let options =
+            standard_options.iter().filter(|_| adds_standard).chain(user_options).chain(&self.include_options);
+        let options = c_strings("a compiler option", options.map(String::as_str).chain(architecture))?;
+        let (names, headers): (Vec<_>, Vec<_>) =
+            standard::headers().filter(|_| adds_standard).map(|(name, text)| (name.as_ptr(), text)).unzip();
+        let headers = c_strings("a header", headers.iter().map(String::as_str))?;
+        let expressions = c_strings("the kernel's name", expressions.iter().map(String::as_str))?;
+        let text = c_string("the source", text)?;
+
+        let pointers =
+            |strings: &[CString]| -> Vec<*const c_char> { strings.iter().map(|string| string.as_ptr()).collect() };
+        let (nvrtc, mut handle, count) = (&self.nvrtc, Handle::NULL, names.len() as i32);
+        // SAFETY: every string ends in NUL and outlives its call, and each lowered name is copied while the program lives.
         unsafe {
+            let (text, file) = (text.as_ptr(), c"kernel.cu".as_ptr());
             nvrtc.check(nvrtc.nvrtcCreateProgram(
                 &mut handle,
-                text.as_ptr(),
-                c"kernel.cu".as_ptr(),
-                0,
-                null(),
-                null(),
+                text,
+                file,
+                count,
+                pointers(&headers).as_ptr(),
+                names.as_ptr(),
             ))?;
             let program = Program { nvrtc, handle };
-            if name_is_expression {
-                nvrtc.check(nvrtc.nvrtcAddNameExpression(handle, name.as_ptr()))?;
+            for expression in &expressions {
+                nvrtc.check(nvrtc.nvrtcAddNameExpression(handle, expression.as_ptr()))?;
             }
-            if let Err(error) = nvrtc.check(nvrtc.nvrtcCompileProgram(handle, options.len() as i32, options.as_ptr())) {
+            if let Err(error) =
+                nvrtc.check(nvrtc.nvrtcCompileProgram(handle, options.len() as i32, pointers(&options).as_ptr()))
+            {
                 let log = program.read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)?;
                 return Err(Error::new(ErrorKind::Build, format!("{error}\n{}", from_c(&log))));
             }
-            let mut symbol = name.as_ptr();
-            if name_is_expression {
-                nvrtc.check(nvrtc.nvrtcGetLoweredName(handle, name.as_ptr(), &mut symbol))?;
-            }
-            let mut code = program.read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)?;
-            if code.is_empty() {
-                code = program.read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)?;
-            }
-            Ok(Image { symbol: CStr::from_ptr(symbol).to_owned(), code })
+            let symbol = |expression: &CString| {
+                let mut symbol = null();
+                nvrtc.check(nvrtc.nvrtcGetLoweredName(handle, expression.as_ptr(), &mut symbol))?;
+                Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
+            };
+            Ok((program, expressions.iter().map(symbol).collect::<Result<_>>()?))
         }
     }
+}
+
+fn c_strings<'a>(what: &str, texts: impl Iterator<Item = &'a str>) -> Result<Vec<CString>> {
+    texts.map(|text| c_string(what, text)).collect()
 }
 
 fn toolkits() -> impl Iterator<Item = PathBuf> {

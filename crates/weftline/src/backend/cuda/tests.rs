@@ -39,15 +39,6 @@ fn discovery_finds_a_device_or_says_why_not() {
 }
 
 #[test]
-#[ignore = "needs NVRTC, which may be off the loader's path"]
-fn nvrtc_compiles_wherever_it_is_found() {
-    use super::nvrtc::{Compiler, Target};
-    let compiler = Compiler::find(Target { architecture: 80, driver_version: 13_000 }).unwrap();
-    let image = compiler.compile("__global__ void put(int* x) { *x = 1; }", "put", &[]).unwrap();
-    assert!(*image.symbol == *c"_Z3putPi" && image.code.starts_with(b"\x7fELF"));
-}
-
-#[test]
 #[ignore = "needs a CUDA device"]
 fn ptx_runs_and_bad_ptx_gives_its_log() {
     const PTX: &str = ".version 7.0\n.target sm_52\n.address_size 64
@@ -55,12 +46,7 @@ fn ptx_runs_and_bad_ptx_gives_its_log() {
     let rig = &mut rig();
     let x = rig.upload(&[0u32]);
     let driver = rig.driver.clone();
-    let build = |text: &str| {
-        driver.build(
-            &Source { name: "put".into(), code: Code::Ptx(text.into()), options: [].into() },
-            &DiskCache::default(),
-        )
-    };
+    let build = |text: &str| driver.build(&Source::new("put", Code::Ptx(text.into()), []), &DiskCache::default());
     rig.send(&launch(&Arc::new(build(PTX).unwrap()), &[x], &[]));
     assert_eq!(rig.download::<u32>(x), [7]);
     let error = build(&PTX.replace("ret;", "nonsense;")).err().unwrap();

@@ -295,7 +295,8 @@ impl Drop for Object {
     }
 }
 
-/// A platform or a root device. Neither is counted, and both last as long as the process.
+/// A handle that owns nothing: a platform or a root device, which last as long as the process, or an object that its
+/// owner keeps for longer.
 #[derive(Clone, Copy)]
 pub(super) struct Id(pub Handle);
 

@@ -11,13 +11,14 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::api::{Api, Failure, Handle, Object, Outcome, call, create};
-use super::context::Context;
-use super::device::{Device, PROVEN_FROM, Session};
+use super::context::{Context, Session};
+use super::facts::{Facts, PROVEN_FROM};
 use super::markers::is_complete;
 use crate::backend::{Allocation, Command, Region, Route, Work};
 
 struct Buffer {
     object: Object,
+    bytes: usize,
     /// At most one for each queue, since a queue is in order.
     uses: Mutex<SmallVec<[Use; 2]>>,
 }
@@ -30,9 +31,9 @@ struct Use {
     writes: bool,
 }
 
-pub(super) fn allocate(device: &Device, session: &Session, bytes: usize) -> Outcome<Allocation> {
-    let (api, context) = (device.api, &session.context);
-    let object = if device.description.is_cpu {
+pub(super) fn allocate(api: &Api, facts: &Facts, session: &Session, bytes: usize) -> Outcome<Allocation> {
+    let context = &session.context;
+    let object = if facts.is_cpu {
         zeroed(api, context, bytes)?
     } else {
         let object = context.new_buffer(api, CL_MEM_READ_WRITE, bytes)?;
@@ -41,7 +42,7 @@ pub(super) fn allocate(device: &Device, session: &Session, bytes: usize) -> Outc
         }
         object
     };
-    Ok(Allocation(Box::into_raw(Box::new(Buffer { object, uses: Mutex::default() })) as usize))
+    Ok(Allocation(Box::into_raw(Box::new(Buffer { object, bytes, uses: Mutex::default() })) as usize))
 }
 
 /// A CPU driver's memory is the process's own heap, and a discarded range can be read before it is written.
@@ -155,22 +156,26 @@ pub(super) enum View {
 
 impl View {
     /// Enqueues the copy into a bounce buffer. It is made for written regions too, as a kernel may write only part.
+    /// `max_bytes` is the longest `cl_mem` that the parameter takes.
     pub unsafe fn of(
-        device: &Device,
+        (api, facts): (&Api, &Facts),
         context: &Context,
         queue: Handle,
         region: &Region,
         all: &[Region],
+        max_bytes: u64,
     ) -> Outcome<Self> {
-        let (api, Region { offset, len, .. }) = (device.api, *region);
+        let Region { offset, len, .. } = *region;
         // A buffer may not be used beside a sub-buffer of it, if either is written.
         let is_alone = all.iter().filter(|other| other.allocation == region.allocation).count() == 1;
         // SAFETY: the caller's promise, and the region lies inside its buffer.
         unsafe {
             let whole = handle(region);
-            if len == 0 || (offset == 0 && is_alone) {
+            if len == 0
+                || (offset == 0 && is_alone && buffer(region).is_some_and(|buffer| buffer.bytes as u64 <= max_bytes))
+            {
                 Ok(Self::Whole(whole))
-            } else if device.facts.has_sub_buffer_at(offset) {
+            } else if facts.has_sub_buffer_at(offset) {
                 create!(
                     api.clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &[offset, len]),
                     clReleaseMemObject

@@ -24,13 +24,20 @@ pub(super) struct Context {
     object: Object,
 }
 
+/// What a device has once it is in use.
+pub(super) struct Session {
+    /// For the back end's own short commands, which must not wait behind a lane's.
+    pub queue: Object,
+    pub context: Arc<Context>,
+}
+
 impl Family {
     pub fn new(number: usize, platform: Id, devices: Vec<Id>) -> Self {
         Self { number, platform, devices, context: Mutex::new(None) }
     }
 
     /// A failure is not remembered: the device may only be full for now.
-    pub fn context(&self, api: &Api) -> Outcome<Arc<Context>> {
+    pub fn context(&self, api: &'static Api) -> Outcome<Arc<Context>> {
         let mut slot = self.context.lock();
         if let Some(context) = &*slot {
             return Ok(context.clone());
@@ -51,7 +58,11 @@ impl Family {
             )
         }?;
         Ok(slot
-            .insert(Arc::new(Context { svm: Allocations::default(), histories: Histories::default(), object }))
+            .insert(Arc::new(Context {
+                svm: Allocations::new(api, Id(object.raw())),
+                histories: Histories::default(),
+                object,
+            }))
             .clone())
     }
 }

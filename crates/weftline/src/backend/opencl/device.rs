@@ -1,69 +1,21 @@
-//! One OpenCL device as a [`Driver`].
+//! One OpenCL device: what its lanes and programs share, its memory, and what its errors mean.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use opencl_sys::*;
 use parking_lot::Mutex;
-use weftline_launch::Limits;
 
-use super::api::{Api, CreateWithIl, Failure, Id, NVIDIA_FAULT, Object, Outcome, call, check};
-use super::context::{Context, Family};
+use super::api::{Api, Failure, NVIDIA_FAULT, Object, Outcome, call, check};
+use super::buffers;
+use super::context::{Family, Session};
 use super::downloads::Downloads;
-use super::faults::{DeviceFaults, Records};
-use super::lane::OpenClLane;
-use super::markers::{Markers, Waiting};
-use super::{buffers, program, svm};
-use crate::backend::cache::DiskCache;
-use crate::backend::{Allocation, Description, Driver, Function, Lane, Marker, Source};
+use super::facts::{ALIGNMENT, Facts, Memory};
+use super::faults::DeviceFaults;
+use super::markers::Markers;
+use crate::backend::{Allocation, Description, Function};
 use crate::error::{Error, ErrorKind, Result};
-
-/// What a device's allocations are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Memory {
-    Buffers,
-    CoarseSvm,
-    FineSvm,
-}
-
-/// What only this back end needs to know of a device.
-pub(super) struct Facts {
-    pub id: Id,
-    pub memory: Memory,
-    pub fault_records: Records,
-    /// Those that hold for every kernel.
-    pub limits: Limits,
-    pub create_with_il: Option<CreateWithIl>,
-    /// `None` where sub-buffers must not be used.
-    pub sub_buffer_alignment: Option<usize>,
-    pub max_parameter_bytes: usize,
-    /// Whether its launches need the care that `widening` describes.
-    pub miscounts_launches: bool,
-    pub waiting: Waiting,
-    /// Whether small allocations come from `slabs`.
-    pub svm_is_dear: bool,
-    /// Whether launches are given `views` where they can be.
-    pub pointers_are_dear: bool,
-    /// NVIDIA's driver says 256 for kernels that run in groups of 1024, so only a launch finds the true limit.
-    pub understates_group_limit: bool,
-    /// Whether a timed lane needs the two queues that `queues` describes.
-    pub profiling_is_dear: bool,
-    /// Whether its uploads need the care that `downloads` describes.
-    pub reads_uploads_early: bool,
-    /// Whether the driver is a checker, which logs each call that it refuses as a fault of the program.
-    pub reports_refusals: bool,
-    /// Everything that a binary depends on, beside its source and options.
-    pub compiler: String,
-}
-
-impl Facts {
-    pub fn has_sub_buffer_at(&self, offset: usize) -> bool {
-        self.sub_buffer_alignment.is_some_and(|alignment| offset.is_multiple_of(alignment))
-    }
-}
 
 pub(super) struct Device {
     pub api: &'static Api,
@@ -80,20 +32,6 @@ pub(super) struct Device {
     session: OnceLock<Session>,
     family: Arc<Family>,
 }
-
-/// What a device has once it is in use.
-pub(super) struct Session {
-    /// For the back end's own short commands, which must not wait behind a lane's.
-    pub queue: Object,
-    pub context: Arc<Context>,
-}
-
-/// A driver may find memory only on its first use, when it is too late to evict, so an allocation of this size is used
-/// at once. That waits for the device, which is not worth it for the small ones that seldom fill it.
-pub(super) const PROVEN_FROM: usize = 64 << 20;
-
-/// The alignment that [`Driver`] promises.
-pub(super) const ALIGNMENT: usize = 128;
 
 impl Device {
     pub fn new(api: &'static Api, description: Description, facts: Facts, family: Arc<Family>) -> Self {
@@ -182,80 +120,52 @@ impl Device {
     }
 }
 
-pub(super) struct OpenClDriver(pub Arc<Device>);
-
-impl Driver for OpenClDriver {
-    fn description(&self) -> &Description {
-        &self.0.description
-    }
-
-    fn allocate(&self, bytes: usize) -> Result<Allocation> {
-        let (device, session) = (&*self.0, self.0.session_to_allocate(bytes)?);
-        match device.facts.memory {
-            Memory::Buffers => buffers::allocate(device, session, bytes),
-            Memory::CoarseSvm | Memory::FineSvm => svm::allocate_on_device(device, session, bytes),
+// As the methods of `Driver` that have these names.
+impl Device {
+    pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        let session = self.session_to_allocate(bytes)?;
+        match self.facts.memory {
+            Memory::Buffers => buffers::allocate(self.api, &self.facts, session, bytes),
+            Memory::CoarseSvm | Memory::FineSvm => {
+                session.context.svm.allocate_on_device(&self.facts, &session.queue, bytes)
+            }
         }
-        .map_err(|failure| device.allocation_error(failure, bytes))
+        .map_err(|failure| self.allocation_error(failure, bytes))
     }
 
-    unsafe fn free(&self, allocation: Allocation) {
-        let (device, Some(session)) = (&*self.0, self.0.session.get()) else { return };
+    pub unsafe fn free(&self, allocation: Allocation) {
+        let Some(session) = self.session.get() else { return };
         // SAFETY: `allocate` made it in the same way, and the caller says that nothing uses it.
         unsafe {
-            match device.facts.memory {
+            match self.facts.memory {
                 Memory::Buffers => buffers::free(allocation),
-                Memory::CoarseSvm | Memory::FineSvm => svm::free(device.api, &session.context, allocation.0),
+                Memory::CoarseSvm | Memory::FineSvm => session.context.svm.free(allocation.0),
             }
         }
     }
 
-    fn allocate_host(&self, bytes: usize) -> Result<NonNull<u8>> {
-        let (device, session) = (&*self.0, self.0.session_to_allocate(bytes)?);
-        let memory = match device.facts.memory {
-            Memory::FineSvm => svm::allocate(device, &session.context, bytes),
-            Memory::Buffers | Memory::CoarseSvm => device.map_pinned(session, bytes),
+    pub fn allocate_host(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let session = self.session_to_allocate(bytes)?;
+        let memory = match self.facts.memory {
+            Memory::FineSvm => session.context.svm.allocate(&self.facts, bytes),
+            Memory::Buffers | Memory::CoarseSvm => self.map_pinned(session, bytes),
         };
-        let memory = memory.map_err(|failure| device.allocation_error(failure, bytes))?;
+        let memory = memory.map_err(|failure| self.allocation_error(failure, bytes))?;
         NonNull::new(memory).ok_or_else(|| Error::new(ErrorKind::Driver, "the driver mapped a buffer at address 0"))
     }
 
-    unsafe fn free_host(&self, memory: NonNull<u8>) {
-        let (api, address, Some(session)) = (self.0.api, memory.as_ptr() as usize, self.0.session.get()) else {
+    pub unsafe fn free_host(&self, memory: NonNull<u8>) {
+        let (api, address, Some(session)) = (self.api, memory.as_ptr() as usize, self.session.get()) else {
             return;
         };
-        let pinned = self.0.pinned.lock().remove(&address);
+        let pinned = self.pinned.lock().remove(&address);
         // SAFETY: `allocate_host` either mapped it or took it from SVM, and the caller says that nothing uses it.
         unsafe {
-            let Some((buffer, mapped)) = pinned else { return svm::free(api, &session.context, address) };
+            let Some((buffer, mapped)) = pinned else { return session.context.svm.free(address) };
             // Only a lost device fails these, and the buffer is released all the same.
             let _ =
                 call!(api.clEnqueueUnmapMemObject(session.queue.raw(), buffer.raw(), mapped, 0, null(), null_mut()))
                     .and_then(|()| call!(api.clFinish(session.queue.raw())));
         }
-    }
-
-    fn build(&self, source: &Source, cache: &DiskCache) -> Result<Function> {
-        program::build(&self.0, source, cache)
-    }
-
-    fn new_lane(&self, timed: bool) -> Result<Box<dyn Lane>> {
-        Ok(Box::new(OpenClLane::new(self.0.clone(), timed)?))
-    }
-
-    fn is_reached(&self, marker: Marker) -> Result<bool> {
-        self.0.markers.is_reached(marker)
-    }
-
-    fn wait(&self, marker: Marker) -> Result<()> {
-        self.0.markers.wait(marker)
-    }
-
-    fn times(&self, marker: Marker) -> Option<Range<Instant>> {
-        self.0.markers.times(marker)
-    }
-
-    unsafe fn release(&self, marker: Marker) {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.markers.release(marker) }
     }
 }

@@ -9,13 +9,22 @@ use weftline_launch::Limits;
 
 use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info, make_one_call_at_a_time};
 use super::context::Family;
-use super::device::{Device, Facts, Memory, OpenClDriver};
-use super::faults::Records;
-use super::markers::Waiting;
+use super::device::Device;
+use super::driver::OpenClDriver;
+use super::facts::{Facts, Memory, Records, Waiting};
 use crate::backend::{Backend, Description, Dialect, Driver, Format, HostMemory};
 
-const DIALECT: Dialect =
-    Dialect { modules: &[Format::SpirV], source: Format::OpenCl, needs_group: false, local_takes_parameter: true };
+const DIALECT: Dialect = Dialect {
+    modules: &[Format::SpirV],
+    source: Format::OpenCl,
+    needs_group: false,
+    local_takes_parameter: true,
+    has_grid_offset: true,
+    is_strict: true,
+};
+
+/// Its PCI vendor id.
+const INTEL: u32 = 0x8086;
 
 /// CUDA's devices are family 0.
 static NEXT_FAMILY: AtomicUsize = AtomicUsize::new(1);
@@ -28,7 +37,10 @@ pub(super) struct Choices {
 }
 
 pub(super) fn devices(choices: Choices) -> Result<Vec<Arc<dyn Driver>>, String> {
-    let api = Api::get()?;
+    devices_through(Api::get()?, choices)
+}
+
+pub(super) fn devices_through(api: &'static Api, choices: Choices) -> Result<Vec<Arc<dyn Driver>>, String> {
     // SAFETY: `list` gives room for as many handles as it says.
     let platforms = list(|room, handles, count| unsafe { call!(api.clGetPlatformIDs(room, handles, count)) })
         .map_err(|failure| format!("the OpenCL loader found no driver ({failure})"))?;
@@ -52,7 +64,12 @@ pub(super) fn devices(choices: Choices) -> Result<Vec<Arc<dyn Driver>>, String> 
         let family = |ids| Arc::new(Family::new(NEXT_FAMILY.fetch_add(1, Ordering::Relaxed), platform, ids));
         let shares = |facts: &Facts| facts.memory == Memory::FineSvm;
         let shared = family(found.iter().filter(|(_, facts)| shares(facts)).map(|(_, facts)| facts.id).collect());
+        // Any device may be asked to copy host memory, and a driver may not be given one context's SVM in another.
+        let has_one_context = found.iter().all(|(_, facts)| shares(facts));
         for (mut description, facts) in found {
+            if description.host_memory == HostMemory::Shared && !has_one_context {
+                description.host_memory = HostMemory::Plain;
+            }
             let family = if shares(&facts) { shared.clone() } else { family(vec![facts.id]) };
             description.family = Some(family.number);
             drivers.push(Arc::new(OpenClDriver(Arc::new(Device::new(api, description, facts, family)))));
@@ -144,14 +161,20 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
     // NVIDIA's driver can crash in releasing one, even if it is idle and no longer a kernel's argument.
     let is_nvidia = platform_name == "NVIDIA CUDA";
     let has_fragile_sub_buffers = is_nvidia || pocl.is_some_and(|major| major >= 6);
+    // Its driver copies unpinned memory into a staging buffer as an upload is sent, and blocks in a download to it.
+    let is_intel_gpu = !is_cpu && uint(CL_DEVICE_VENDOR_ID)? == INTEL;
+    if platform_name == "AMD Accelerated Parallel Processing" {
+        // Whatever its address bits.
+        limits.max_items = limits.max_items.min(u32::MAX as usize);
+    }
     let facts = Facts {
         profiling_is_dear: !is_cpu || choices.costs_like_a_gpu,
         svm_is_dear: memory == Memory::CoarseSvm || choices.costs_like_a_gpu,
         pointers_are_dear: is_nvidia || choices.costs_like_a_gpu,
         understates_group_limit: is_nvidia,
-        reads_uploads_early: is_nvidia || choices.costs_like_a_gpu,
-        reports_refusals: is_oclgrind,
+        reads_uploads_early: is_nvidia || is_intel_gpu || choices.costs_like_a_gpu,
         miscounts_launches: is_cpu && pocl.is_some_and(|major| major < 7),
+        hides_variables: pocl.is_some_and(|major| major < 4),
         waiting: match &*platform_name {
             "NVIDIA CUDA" => Waiting::Poll,
             _ if is_cpu => Waiting::WatchThenBlock,
@@ -164,10 +187,12 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
         },
         id,
         memory,
-        limits,
+        version,
+        is_cpu,
         create_with_il,
         sub_buffer_alignment: (!has_fragile_sub_buffers).then_some(uint(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8),
-        max_parameter_bytes: size(CL_DEVICE_MAX_PARAMETER_SIZE)?,
+        // On a CPU it is memory like any other.
+        max_constant_bytes: if is_cpu { u64::MAX } else { ulong(CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE)? },
         compiler: [&*platform_name, &platform_text(CL_PLATFORM_VERSION)?, &name, &standard, &driver].join("\n"),
     };
     let description = Description {
@@ -182,6 +207,8 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
         has_f64: ulong(CL_DEVICE_DOUBLE_FP_CONFIG).is_ok_and(|config| config != 0),
         has_int64_atomics: has_extension("cl_khr_int64_base_atomics") && has_extension("cl_khr_int64_extended_atomics"),
         rounds_f32_divide_sqrt: ulong(CL_DEVICE_SINGLE_FP_CONFIG)? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+        limits,
+        realigns_ranges: memory == Memory::Buffers,
         memory_bytes: ulong(CL_DEVICE_GLOBAL_MEM_SIZE)?,
         max_allocation: ulong(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         compute_lanes: if is_cpu { 1 } else { 4 },
@@ -190,7 +217,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
         family: None,
         host_memory: match memory {
             Memory::FineSvm => HostMemory::Shared,
-            _ if is_integrated => HostMemory::Plain,
+            _ if is_cpu => HostMemory::Plain,
             _ => HostMemory::OwnPinned,
         },
     };

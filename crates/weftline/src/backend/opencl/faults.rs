@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use opencl_sys::{CL_FALSE, CL_MEM_READ_WRITE};
 
 use super::api::{Api, Handle, Object, Outcome, call};
+use super::facts::Records;
 use super::kernel::Pointer;
 use crate::backend::cache::DiskCache;
 use crate::backend::fault_records::{LaneRecords, PAGE_RECORDS, Page, PagePool, RECORD_BYTES, explainer};
@@ -18,14 +19,6 @@ use crate::error::Result;
 
 /// How many buffers one launch of the gathering kernel takes. Every device has room for 128 pointers.
 const GATHERED: usize = 32;
-
-/// Where a device's kernels write their records.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Records {
-    OnHost,
-    InSvm,
-    InBuffers,
-}
 
 /// What the lanes of a device share.
 #[derive(Default)]
@@ -190,15 +183,14 @@ impl DeviceFaults {
                     }}
                     kernel void gather_faults(global uint* all{parameters}) {{ {moves} }}"
                 );
-                let source =
-                    Source { name: "gather_faults".into(), code: Code::OpenCl(text.into()), options: [].into() };
+                let source = Source::new("gather_faults", Code::OpenCl(text.into()), []);
                 let function = Arc::new(driver.build(&source, &DiskCache::default())?);
                 self.gatherer.get_or_init(|| function)
             }
         };
         Ok(Launch {
             function: function.clone(),
-            geometry: Geometry { items: [1; 3], group: Some([1; 3]), dimensions: 1 },
+            geometry: Geometry::new([1; 3], Some([1; 3]), 1),
             arguments: Arguments {
                 list: [Argument::Range; 1 + GATHERED].into_iter().collect(),
                 ..Arguments::default()

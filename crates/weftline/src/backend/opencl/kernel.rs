@@ -17,6 +17,13 @@ pub(super) struct Kernel {
     /// For making more objects. Intel's CPU driver refuses a program's handle once only its kernels hold it.
     program: Arc<Object>,
     history: Option<Arc<Mutex<History>>>,
+    pub traits: Traits,
+}
+
+/// What decides how a kernel's launches are sent.
+pub(super) struct Traits {
+    /// Whether the driver is sure to take the arguments of every launch that gets this far.
+    pub has_checked_arguments: bool,
     /// The largest group that the driver says this kernel can have.
     pub vouched_group_items: usize,
     /// It is known to have no `constant` parameter, for which a view may be too large where the range is not.
@@ -64,12 +71,11 @@ impl Kernel {
         program: Arc<Object>,
         object: Object,
         parameters: usize,
-        vouched_group_items: usize,
-        takes_views: bool,
+        traits: Traits,
         history: Option<Arc<Mutex<History>>>,
     ) -> Self {
         let set = Mutex::new(Objects { usual: SetArguments::new(object, parameters), for_views: None });
-        Self { set, program, history, vouched_group_items, takes_views }
+        Self { set, program, history, traits }
     }
 
     #[cfg(test)]
@@ -78,9 +84,9 @@ impl Kernel {
     }
 
     pub fn vouches_for(&self, geometry: &Geometry) -> bool {
-        geometry
-            .group
-            .is_none_or(|group| group.iter().map(|size| *size as usize).product::<usize>() <= self.vouched_group_items)
+        geometry.group.is_none_or(|group| {
+            group.iter().map(|size| *size as usize).product::<usize>() <= self.traits.vouched_group_items
+        })
     }
 
     /// # Safety
@@ -149,11 +155,12 @@ impl Kernel {
         let group = geometry.group.map(|group| group.map(|size| size as usize));
         let group = group.as_ref().map_or(null(), |group| group.as_ptr());
         let (dimensions, items) = (u32::from(geometry.dimensions), geometry.items.as_ptr());
+        let offset = if geometry.offset == [0; 3] { null() } else { geometry.offset.as_ptr() };
         let enqueue = |waits: &[Handle], event| {
             let (count, list) = (waits.len() as u32, if waits.is_empty() { null() } else { waits.as_ptr() });
             // SAFETY: the caller's promise; every argument is set, and the lock is still held.
             unsafe {
-                call!(api.clEnqueueNDRangeKernel(queue, kernel, dimensions, null(), items, group, count, list, event))
+                call!(api.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, items, group, count, list, event))
             }
         };
         match &self.history {

@@ -12,16 +12,17 @@ use smallvec::SmallVec;
 use super::api::{Api, Handle, Object, Outcome, call};
 use super::buffers::{self, View};
 use super::context::Context;
-use super::device::{Device, Memory, OpenClDriver};
+use super::device::Device;
+use super::facts::Memory;
 use super::faults::LaneFaults;
 use super::kernel::{Kernel, Pointer};
 use super::markers::{Markers, Timing, is_complete};
+use super::pitched;
 use super::queues::Queues;
-use super::{pitched, svm};
 use crate::backend::fault_records::explainer;
 use crate::backend::{
-    Command, FaultReport, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane, Pattern, Pitched,
-    Region, Route, Work,
+    Command, Driver, FaultReport, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane,
+    ParameterKind, Pattern, Pitched, Region, Route, Work,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -34,6 +35,8 @@ pub(super) struct OpenClLane {
     queue: Queues,
     context: Arc<Context>,
     device: Arc<Device>,
+    /// The same device, as fault records take it.
+    driver: Box<dyn Driver>,
     api: &'static Api,
     uses_svm: bool,
     /// With fine-grained memory, the event of the last thing that was sent, if it has one.
@@ -44,12 +47,12 @@ pub(super) struct OpenClLane {
 // Every unsafe method here has the contract of `Lane::enqueue`. Each `event` is null, or receives the event that ends
 // the command.
 impl OpenClLane {
-    pub fn new(device: Arc<Device>, timed: bool) -> Result<Self> {
+    pub fn new(device: Arc<Device>, driver: Box<dyn Driver>, timed: bool) -> Result<Self> {
         let (api, context) = (device.api, device.session()?.context.clone());
-        let queue = Queues::new(&device, &context, timed).map_err(|failure| device.error(failure))?;
+        let queue = Queues::new(api, &device.facts, &context, timed).map_err(|failure| device.error(failure))?;
         let uses_svm = device.facts.memory != Memory::Buffers;
         let faults = LaneFaults::new(api, device.facts.fault_records);
-        Ok(Self { locals: Vec::new(), faults, queue, context, device, api, uses_svm, tail: None })
+        Ok(Self { locals: Vec::new(), faults, queue, context, device, driver, api, uses_svm, tail: None })
     }
 
     #[inline]
@@ -114,9 +117,10 @@ impl OpenClLane {
         let new_buffer =
             |flags, bytes| context.new_buffer(device.api, flags, bytes).map_err(|failure| device.error(failure));
         let checked = |outcome: Outcome| outcome.map_err(|failure| device.error(failure));
-        let driver = OpenClDriver(device.clone());
         // SAFETY: these are all this lane's.
-        unsafe { self.faults.watch((&driver, &device.faults), new_buffer, checked, self.queue.raw(), (index, command)) }
+        unsafe {
+            self.faults.watch((&*self.driver, &device.faults), new_buffer, checked, self.queue.raw(), (index, command))
+        }
     }
 
     /// Fetches the fault records that the host has yet to get, and gives the event for that. If it fails, faults would go
@@ -297,13 +301,12 @@ impl OpenClLane {
 
     /// A launch takes views for all its ranges or for none.
     fn views_for(&self, launch: &Launch, regions: &[Region]) -> Option<SmallVec<[Pointer; 8]>> {
-        if !self.device.facts.pointers_are_dear || !kernel_of(&launch.function).is_ok_and(|kernel| kernel.takes_views) {
+        if !self.device.facts.pointers_are_dear
+            || !kernel_of(&launch.function).is_ok_and(|kernel| kernel.traits.takes_views)
+        {
             return None;
         }
-        let mut views = self.context.svm.views.lock();
-        // Every region is looked up, so that each counts this launch.
-        let found: SmallVec<[_; 8]> = regions.iter().map(|region| views.of(self.api, &self.context, region)).collect();
-        found.into_iter().map(|view| view.map(Pointer::View)).collect()
+        Some(self.context.svm.views_of(regions)?.into_iter().map(Pointer::View).collect())
     }
 
     unsafe fn mark(&self, event: *mut Handle) -> Result<()> {
@@ -331,7 +334,7 @@ impl OpenClLane {
             if error.kind() != ErrorKind::Driver || !is_about_size || kernel.vouches_for(geometry) {
                 return error;
             }
-            let limit = kernel.vouched_group_items;
+            let limit = kernel.traits.vouched_group_items;
             let subject = format_args!("the group is too large for this kernel, which surely runs with {limit} items");
             failure.into_error(ErrorKind::InvalidGroupSize).about(subject)
         })
@@ -347,7 +350,9 @@ impl OpenClLane {
         let queue = self.queue.raw();
         // SAFETY: the caller's promise. The driver keeps each view until the commands that use it are done.
         unsafe {
-            let views = regions.iter().map(|region| View::of(&self.device, &self.context, queue, region, regions));
+            let views = regions.iter().zip(range_limits(&launch.function)).map(|(region, max_bytes)| {
+                View::of((self.api, &self.device.facts), &self.context, queue, region, regions, max_bytes)
+            });
             let views: SmallVec<[View; 8]> = self.checked(views.collect())?;
             let pointers = views.iter().map(|view| Pointer::Buffer(view.raw())).chain(record);
             let mut bounced =
@@ -411,7 +416,7 @@ impl OpenClLane {
     ) -> Result<()> {
         let (api, queue, device) = (self.api, self.queue.raw(), usize::from(route == Route::Up));
         let (buffer, start) = match self.uses_svm {
-            true => self.checked(svm::alias(api, &self.context, regions[device].allocation))?,
+            true => self.checked(self.context.svm.alias(regions[device].allocation))?,
             // SAFETY: the caller's promise.
             false => (unsafe { buffers::handle(regions[device]) }, 0),
         };
@@ -490,6 +495,13 @@ impl OpenClLane {
     }
 }
 
+/// The most bytes that each of a kernel's ranges may have, without end.
+fn range_limits(function: &Function) -> impl Iterator<Item = u64> {
+    let parameters = function.parameters.iter().flatten();
+    let ranges = parameters.filter(|one| matches!(one.kind, ParameterKind::Range | ParameterKind::ConstRange));
+    ranges.map(|one| one.max_bytes.unwrap_or(u64::MAX)).chain(std::iter::repeat(u64::MAX))
+}
+
 fn kernel_of(function: &Function) -> Result<&Kernel> {
     function.native.downcast_ref().ok_or_else(|| Error::new(ErrorKind::Unsupported, "this is not an OpenCL kernel"))
 }
@@ -523,10 +535,8 @@ impl Lane for OpenClLane {
         // Without SVM each launch needs an event anyway. And a launch that could not be checked in full may be refused,
         // which must fail that launch alone.
         let is_checked = |command: &Command| match &command.work {
-            Work::Launch(launch) => {
-                launch.function.parameters.is_some()
-                    && kernel_of(&launch.function).is_ok_and(|kernel| kernel.vouches_for(&launch.geometry))
-            }
+            Work::Launch(launch) => kernel_of(&launch.function)
+                .is_ok_and(|kernel| kernel.traits.has_checked_arguments && kernel.vouches_for(&launch.geometry)),
             _ => false,
         };
         if !self.uses_svm || !launches.iter().all(is_checked) {
@@ -572,7 +582,7 @@ impl NativeLane for NativeTask<'_> {
         };
         let (buffer, start) = match region.len {
             0 => (null_mut(), 0),
-            _ if lane.uses_svm => lane.checked(svm::alias(lane.api, &lane.context, region.allocation))?,
+            _ if lane.uses_svm => lane.checked(lane.context.svm.alias(region.allocation))?,
             // SAFETY: the region is allocated for as long as its command is being sent.
             _ => (unsafe { buffers::handle(region) }, 0),
         };

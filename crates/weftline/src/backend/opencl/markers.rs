@@ -7,6 +7,7 @@ use opencl_sys::*;
 use parking_lot::Mutex;
 
 use super::api::{Api, Failure, Handle, Object, Outcome, call, info};
+use super::facts::Waiting;
 use crate::backend::Marker;
 use crate::contention::spin_for;
 use crate::error::{Error, ErrorKind, Result};
@@ -22,16 +23,6 @@ pub(super) struct Timing {
     pub last: Object,
     /// What follows the last command to fetch fault records. The marker waits for it, but it is not timed.
     pub collection: Option<Object>,
-}
-
-/// How to wait for an event.
-#[derive(Clone, Copy)]
-pub(super) enum Waiting {
-    Block,
-    /// On a CPU, a short command ends sooner than a sleeping thread wakes.
-    WatchThenBlock,
-    /// NVIDIA's `clWaitForEvents` spins for as long as it takes.
-    Poll,
 }
 
 pub(super) struct Markers {

@@ -1,29 +1,53 @@
-//! What a kernel's parameters are, from the driver and from the cache.
+//! What the parameters of a program's kernels are: from the driver and the compiler, and to and from the cache.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use opencl_sys::*;
 
 use super::api::{Object, Outcome, info};
+use super::compiler::{self, Compiler};
 use super::device::Device;
-use crate::backend::{Parameter, ParameterKind};
+use super::types;
+use crate::backend::{Parameter, ParameterKind, Scalar, Type};
 
-#[derive(Clone)]
-pub(super) struct Signature {
-    pub parameters: Vec<Parameter>,
-    /// Whether any of them points to `constant` memory.
-    pub has_constant: bool,
+/// By kernel. One whose driver kept no such information is left out.
+pub(super) type Signatures = BTreeMap<String, Vec<Parameter>>;
+
+/// With the program's `source`, types that are not built in are resolved too.
+pub(super) fn describe(compiler: &Compiler<'_>, program: &Object, source: Option<&str>) -> Signatures {
+    let device = compiler.device;
+    let signature = |name: String| {
+        let (kernel, count) = compiler::new_kernel(device, program, &name).ok()?;
+        Some((name, (0..count).map(|index| query(device, &kernel, index).ok()).collect::<Option<_>>()?))
+    };
+    let mut signatures: Signatures =
+        compiler::kernel_names(device, program).into_iter().filter_map(signature).collect();
+    let Some(source) = source else { return signatures };
+
+    let unknown = signatures.values().flatten().filter(|parameter| parameter.data_type.is_none());
+    let names = Vec::from_iter(unknown.filter_map(data_type_name).map(String::from).collect::<BTreeSet<_>>());
+    let learnt = types::learn(compiler, source, &names);
+    for parameter in signatures.values_mut().flatten() {
+        if let Some(index) = names.iter().position(|name| Some(&**name) == data_type_name(parameter)) {
+            set_data_type(parameter, learnt[index]);
+        }
+    }
+    signatures
 }
 
-/// `None` if the driver kept no such information. It may leave arguments set.
-pub(super) fn query(device: &Device, kernel: &Object, count: u32) -> Option<Signature> {
-    let found: Option<(_, Vec<u32>)> = (0..count).map(|index| query_one(device, kernel, index).ok()).collect();
-    found.map(|(parameters, spaces)| Signature {
-        parameters,
-        has_constant: spaces.contains(&CL_KERNEL_ARG_ADDRESS_CONSTANT),
-    })
+/// The name of the type of its value, or of what it points to, if that has a size.
+fn data_type_name(parameter: &Parameter) -> Option<&str> {
+    let name = parameter.type_name.as_deref().filter(|_| parameter.kind != ParameterKind::Unsupported)?;
+    Some(name.strip_suffix('*').unwrap_or(name)).filter(|name| *name != "void")
 }
 
-/// With its address space.
-fn query_one(device: &Device, kernel: &Object, index: u32) -> Outcome<(Parameter, u32)> {
+fn set_data_type(parameter: &mut Parameter, data_type: Option<Type>) {
+    parameter.data_type = data_type;
+    parameter.is_built_in = data_type_name(parameter).and_then(types::built_in).is_some();
+    parameter.size = data_type.filter(|_| parameter.kind == ParameterKind::Value).map(|of| of.size);
+}
+
+fn query(device: &Device, kernel: &Object, index: u32) -> Outcome<Parameter> {
     let api = device.api;
     macro_rules! ask {
         ($read:ident, $name:expr) => {
@@ -40,9 +64,11 @@ fn query_one(device: &Device, kernel: &Object, index: u32) -> Outcome<(Parameter
     let type_name =
         known(ask!(text, CL_KERNEL_ARG_TYPE_NAME)).map(|name| name.replace("unsigned ", "u").replace(" *", "*"));
 
-    let is_object = access != CL_KERNEL_ARG_ACCESS_NONE
+    // Only images and pipes should have an access qualifier, but a pointer is a pointer whatever its driver says.
+    let is_pointer = type_name.as_ref().is_some_and(|name| name.ends_with('*'));
+    let is_object = access != CL_KERNEL_ARG_ACCESS_NONE && !is_pointer && space != CL_KERNEL_ARG_ADDRESS_PRIVATE
         || qualifiers & u64::from(CL_KERNEL_ARG_TYPE_PIPE) != 0
-        || matches!(type_name.as_deref(), Some("sampler_t" | "queue_t"));
+        || type_name.as_deref().is_some_and(is_opaque);
     let kind = match space {
         _ if is_object => ParameterKind::Unsupported,
         CL_KERNEL_ARG_ADDRESS_GLOBAL if qualifiers & u64::from(CL_KERNEL_ARG_TYPE_CONST) == 0 => ParameterKind::Range,
@@ -50,43 +76,16 @@ fn query_one(device: &Device, kernel: &Object, index: u32) -> Outcome<(Parameter
         CL_KERNEL_ARG_ADDRESS_LOCAL => ParameterKind::Local,
         _ => ParameterKind::Value,
     };
-    let size = (kind == ParameterKind::Value)
-        .then(|| type_name.as_deref().and_then(built_in_size).or_else(|| probe_size(device, kernel, index)))
-        .flatten();
-    Ok((Parameter { name, type_name, kind, size }, space))
+    let max_bytes = (space == CL_KERNEL_ARG_ADDRESS_CONSTANT).then_some(device.facts.max_constant_bytes);
+    let mut parameter = Parameter { name, type_name, max_bytes, ..Parameter::new(kind, None) };
+    let built_in = data_type_name(&parameter).and_then(types::built_in);
+    set_data_type(&mut parameter, built_in);
+    Ok(parameter)
 }
 
-fn built_in_size(type_name: &str) -> Option<usize> {
-    let scalar = type_name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let bytes = match scalar {
-        "char" | "uchar" => 1,
-        "short" | "ushort" | "half" => 2,
-        "int" | "uint" | "float" => 4,
-        "long" | "ulong" | "double" => 8,
-        _ => return None,
-    };
-    let lanes = match &type_name[scalar.len()..] {
-        "" => 1,
-        "2" => 2,
-        "3" | "4" => 4,
-        "8" => 8,
-        "16" => 16,
-        _ => return None,
-    };
-    Some(bytes * lanes)
-}
-
-/// OpenCL cannot be asked for the size of a struct, but a driver that checks sizes accepts exactly one.
-fn probe_size(device: &Device, kernel: &Object, index: u32) -> Option<usize> {
-    if device.facts.reports_refusals {
-        return None;
-    }
-    let largest = device.facts.max_parameter_bytes.min(1 << 15);
-    let zeros = vec![0u128; largest / 16 + 1];
-    // SAFETY: no other thread has the kernel yet, and the zeros are longer than `largest`.
-    let accepts =
-        |size| unsafe { device.api.clSetKernelArg(kernel.raw(), index, size, zeros.as_ptr().cast()) } == CL_SUCCESS;
-    (1..=largest).find(|size| accepts(*size)).filter(|size| !accepts(size + 1))
+fn is_opaque(type_name: &str) -> bool {
+    let is_image = ["image1d_", "image2d_", "image3d_"].iter().any(|start| type_name.starts_with(start));
+    is_image && type_name.ends_with("_t") || matches!(type_name, "sampler_t" | "queue_t")
 }
 
 const KINDS: [ParameterKind; 5] = [
@@ -97,30 +96,35 @@ const KINDS: [ParameterKind; 5] = [
     ParameterKind::Unsupported,
 ];
 
-/// A line for `has_constant`, and then one for each parameter, with tabs between its fields.
-pub(super) fn encode(Signature { parameters, has_constant }: &Signature) -> String {
-    let line = |Parameter { name, type_name, kind, size }: &Parameter| {
-        let size = size.map(|size| size.to_string());
-        let [size, name, type_name] = [&size, name, type_name].map(|field| field.as_deref().unwrap_or_default());
-        format!("{kind:?}\t{size}\t{name}\t{type_name}\n")
+/// A [`Parameter`] in the cache: its name, its type's name, its kind, its `max_bytes` and its data type.
+type Stored = (Option<String>, Option<String>, usize, Option<u64>, Option<[usize; 4]>);
+
+pub(super) fn encode(signatures: &Signatures) -> Option<Vec<u8>> {
+    let store = |parameter: &Parameter| {
+        let Parameter { name, type_name, kind, data_type, max_bytes, .. } = parameter.clone();
+        let data_type = data_type.map(|of| [of.size, of.alignment, of.scalar.map_or(0, Scalar::code), of.lanes]);
+        Some((name, type_name, KINDS.iter().position(|known| *known == kind)?, max_bytes, data_type))
     };
-    std::iter::once(format!("{has_constant}\n")).chain(parameters.iter().map(line)).collect()
+    let stored =
+        signatures.iter().map(|(name, parameters)| Some((name, parameters.iter().map(store).collect::<Option<_>>()?)));
+    serde_json::to_vec(&stored.collect::<Option<BTreeMap<_, Vec<Stored>>>>()?).ok()
 }
 
-pub(super) fn decode(text: &str) -> Option<Signature> {
-    let parameter = |line: &str| {
-        let mut fields = line.split('\t').map(|field| (!field.is_empty()).then(|| field.to_owned()));
-        let kind = fields.next()??;
-        Some(Parameter {
-            kind: KINDS.into_iter().find(|known| format!("{known:?}") == kind)?,
-            size: fields.next()?.and_then(|size| size.parse().ok()),
-            name: fields.next()?,
-            type_name: fields.next()?,
-        })
+pub(super) fn decode(bytes: &[u8]) -> Option<Signatures> {
+    let restore = |(name, type_name, kind, max_bytes, data_type): Stored| {
+        let mut parameter = Parameter { name, type_name, max_bytes, ..Parameter::new(*KINDS.get(kind)?, None) };
+        let restore = |[size, alignment, code, lanes]: [usize; 4]| Type {
+            size,
+            alignment,
+            scalar: Scalar::from_code(code),
+            lanes,
+        };
+        set_data_type(&mut parameter, data_type.map(restore));
+        Some(parameter)
     };
-    let (has_constant, lines) = text.split_once('\n')?;
-    Some(Signature {
-        parameters: lines.lines().map(parameter).collect::<Option<_>>()?,
-        has_constant: has_constant.parse().ok()?,
-    })
+    let stored: BTreeMap<String, Vec<Stored>> = serde_json::from_slice(bytes).ok()?;
+    stored
+        .into_iter()
+        .map(|(name, parameters)| Some((name, parameters.into_iter().map(restore).collect::<Option<_>>()?)))
+        .collect()
 }

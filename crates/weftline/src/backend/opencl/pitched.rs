@@ -1,6 +1,8 @@
 //! Pitched copies and fills on the device, as a kernel. OpenCL has no such fill. Its copy takes no SVM pointers, needs slice pitches that are multiples of row
 //! pitches, and refuses different pitches within one buffer.
 
+use std::sync::Arc;
+
 use super::device::Device;
 use super::program;
 use crate::backend::cache::DiskCache;
@@ -23,12 +25,13 @@ kernel void copy_pitched(global const uchar* from, global uchar* to, ulong from_
 }";
 
 /// Built on the device's first pitched copy.
-pub(super) fn function(device: &Device) -> Result<&Function> {
+pub(super) fn function(device: &Arc<Device>) -> Result<&Function> {
     if let Some(function) = device.pitched_copy.get() {
         return Ok(function);
     }
-    let source = Source { name: "copy_pitched".into(), code: Code::OpenCl(SOURCE.into()), options: [].into() };
-    let function = program::build(device, &source, &DiskCache::default())?;
+    let source = Source::new("copy_pitched", Code::OpenCl(SOURCE.into()), []);
+    // Without its module, which holds the device that is to hold it.
+    let function = Function { module: None, ..program::build(device, &source, &DiskCache::default())? };
     Ok(device.pitched_copy.get_or_init(|| function))
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::api::{Api, Handle, Object, Outcome, call};
 use super::context::Context;
-use super::device::Device;
+use super::facts::Facts;
 use super::markers::is_complete;
 
 pub(super) struct Queues {
@@ -24,12 +24,12 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub fn new(device: &Device, context: &Context, timed: bool) -> Outcome<Self> {
-        let queue = |profiling| context.new_queue(device.api, device.facts.id, profiling).map(Arc::new);
-        let has_two = timed && device.facts.profiling_is_dear;
+    pub fn new(api: &'static Api, facts: &Facts, context: &Context, timed: bool) -> Outcome<Self> {
+        let queue = |profiling| context.new_queue(api, facts.id, profiling).map(Arc::new);
+        let has_two = timed && facts.profiling_is_dear;
         let is_profiling = timed && !has_two;
         Ok(Self {
-            api: device.api,
+            api,
             current: queue(is_profiling)?,
             other: has_two.then(|| queue(true)).transpose()?,
             is_profiling,

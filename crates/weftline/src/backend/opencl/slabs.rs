@@ -1,12 +1,14 @@
 //! Small pieces of large SVM allocations. On NVIDIA, `clSVMAlloc` takes a millisecond however little is asked, and
 //! `clSVMFree` waits for every running kernel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) const SLAB_BYTES: usize = 2 << 20;
 pub(super) const LARGEST_PIECE: usize = SLAB_BYTES / 8;
 /// The alignment that NVIDIA asks of a sub-buffer.
 const SMALLEST_PIECE: usize = 512;
+/// Bounds the memory that is never given back.
+const MOST_KEPT_SLABS: usize = 16;
 
 /// Each slab is cut into pieces of one power of two. It calls no driver.
 #[derive(Default)]
@@ -15,6 +17,7 @@ pub(super) struct Slabs {
     slabs: BTreeMap<usize, (usize, usize)>,
     /// Addresses, by the size of the piece.
     free: BTreeMap<usize, Vec<usize>>,
+    kept: BTreeSet<usize>,
 }
 
 fn piece_for(bytes: usize) -> usize {
@@ -45,9 +48,12 @@ impl Slabs {
         self.slab_of(address).map(|slab| (slab, self.slabs[&slab].0))
     }
 
-    /// The slab never counts as unused again.
-    pub fn keep(&mut self, slab: usize) {
-        self.slabs.entry(slab).and_modify(|(_, used)| *used += 1);
+    /// Makes the slab never count as unused again. False if too many are kept already.
+    pub fn keep(&mut self, slab: usize) -> bool {
+        if self.kept.len() < MOST_KEPT_SLABS && self.kept.insert(slab) {
+            self.slabs.entry(slab).and_modify(|(_, used)| *used += 1);
+        }
+        self.kept.contains(&slab)
     }
 
     /// False if the address is no piece.
@@ -89,7 +95,7 @@ mod tests {
         assert_eq!([slabs.take(1), slabs.take(LARGEST_PIECE)], [None, Some(rest[6])]);
 
         slabs.take_from(a, 1);
-        slabs.keep(a);
+        assert!(slabs.keep(a));
         assert_eq!((slabs.piece_at(a), slabs.give_back(a), slabs.take_unused()), (Some((a, 512)), true, vec![]));
     }
 }

@@ -276,7 +276,7 @@ const PUT: &[&[u32]] = &[
 
 #[test]
 fn spirv_runs_or_is_unsupported() {
-    let source = |bytes: &[u8]| Source { name: "put".into(), code: Code::SpirV(bytes.into()), options: [].into() };
+    let source = |bytes: &[u8]| Source::new("put", Code::SpirV(bytes.into()), []);
     for driver in devices() {
         let rig = &mut Rig::new(driver);
         let garbage = rig.driver.build(&source(b"not a module"), &DiskCache::default()).err().unwrap();
@@ -288,5 +288,20 @@ fn spirv_runs_or_is_unsupported() {
             }
             Err(error) => assert_eq!([error.kind(), garbage.kind()], [ErrorKind::Unsupported; 2], "{error}"),
         }
+    }
+}
+
+#[test]
+fn spirv_that_is_cut_short_or_whose_lengths_are_wrong_never_reaches_the_driver() {
+    let check = |words: &[u32]| super::spirv::words(bytemuck::cast_slice(words)).map_err(|error| error.kind());
+    let whole = PUT.concat();
+    assert_eq!(check(&Vec::from_iter(whole.iter().map(|word| word.swap_bytes()))), Ok(whole.clone()));
+    // Only the part before the entry point is a module in itself, one with no kernel.
+    let whole_modules = Vec::from_iter((0..=whole.len()).filter(|len| check(&whole[..*len]).is_ok()));
+    assert_eq!(whole_modules, [12, whole.len()]);
+    for (at, word) in [(3, u32::MAX), (5, 17), (5, 0xffff << 16 | 17), (whole.len() - 1, 2 << 16 | 56)] {
+        let mut damaged = whole.clone();
+        damaged[at] = word;
+        assert_eq!(check(&damaged), Err(ErrorKind::Build), "word {at}");
     }
 }

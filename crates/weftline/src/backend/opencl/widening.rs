@@ -38,9 +38,12 @@ fn is_pending(api: &Api, event: &Object) -> bool {
     matches!(unsafe { is_complete(api, event.raw()) }, Ok(false))
 }
 
+/// A grid, its group, and whether it has an offset, for which PoCL has separate code.
+type Shape = ([usize; 3], Option<[u32; 3]>, bool);
+
 #[derive(Default)]
 pub(super) struct History {
-    shapes: HashSet<([usize; 3], Option<[u32; 3]>)>,
+    shapes: HashSet<Shape>,
     /// Saves looking the usual shape up.
     last_shape: Option<Geometry>,
     /// The last launch of a new shape, until it is seen to be done. The very first shape widens nothing.
@@ -65,7 +68,7 @@ impl History {
         event: *mut Handle,
         enqueue: impl FnOnce(&[Handle], *mut Handle) -> Outcome,
     ) -> Outcome {
-        let shape = (geometry.items, geometry.group);
+        let shape = (geometry.items, geometry.group, geometry.offset != [0; 3]);
         let is_new = self.last_shape != Some(*geometry) && !self.shapes.contains(&shape);
         let own = self.latest.iter().position(|(address, _)| *address == queue.addr());
         self.widening.take_if(|widening| !is_pending(api, widening));

@@ -146,6 +146,11 @@ impl Driver for SimDriver {
         Ok(Function { is_host_code: true, ..Function::new(model::limits(), None, Box::new(built)) })
     }
 
+    /// A launch is one call of Rust code.
+    fn resident_groups(&self, _: &Function, _: usize, _: u64) -> Result<usize> {
+        Ok(usize::MAX)
+    }
+
     fn new_lane(&self, timed: bool) -> Result<Box<dyn Lane>> {
         let mut state = self.world.enter(self.device, Call::NewLane)?;
         let lanes = &mut state.devices[self.device].lanes;

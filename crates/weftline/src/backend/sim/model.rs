@@ -100,6 +100,8 @@ impl Model {
             has_f64: true,
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
+            limits: limits(),
+            realigns_ranges: false,
             memory_bytes,
             max_allocation: memory_bytes,
             compute_lanes: self.compute_lanes,
