@@ -16,6 +16,8 @@ pub struct Quirks {
     pub accepts_any_exec_info: bool,
     /// `CL_KERNEL_WORK_GROUP_SIZE` is 256 for kernels that run with more, even for one that requires more.
     pub understates_group_limit: bool,
+    /// No dimension of a grid may exceed 32 bits, whatever the address bits. Its offset may.
+    pub narrow_global_size: bool,
 }
 
 impl Quirks {
@@ -28,6 +30,7 @@ impl Quirks {
             coarse_overlap: pocl,
             accepts_any_exec_info: pocl,
             understates_group_limit: platform == b"NVIDIA CUDA",
+            narrow_global_size: platform == b"AMD Accelerated Parallel Processing",
         })
     }
 }

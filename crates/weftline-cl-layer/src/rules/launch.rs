@@ -82,6 +82,12 @@ impl KernelLimits {
             CL_INVALID_GLOBAL_WORK_SIZE,
             "the global size is null or has a zero, which needs OpenCL 2.1"
         );
+        require!(
+            !target.facts.quirks.narrow_global_size || range.global.iter().all(|size| u32::try_from(*size).is_ok()),
+            CL_INVALID_GLOBAL_WORK_SIZE,
+            "the global size exceeds this driver's limit of {} in a dimension",
+            u32::MAX
+        );
         let group = self.group(range);
         weftline_launch::check_sizes(&self.limits, range.global, group)?;
         weftline_launch::check_offsets(&self.limits, range.global, range.offset)?;

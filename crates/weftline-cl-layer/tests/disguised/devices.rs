@@ -68,6 +68,17 @@ fn nvidias_constant_kernel_limit_gives_way_to_the_devices() {
 }
 
 #[test]
+fn rocm_takes_no_dimension_beyond_32_bits_but_any_offset() {
+    let rig = Rig::new();
+    let (kernel, most) = (rig.kernel_on(c"count", rig.zeros(1)), u32::MAX as usize);
+    let commands =
+        [launch(kernel, &[most], &[]), launch(kernel, &[1, most + 1], &[]), launch_at(kernel, 1, &[most], &[2], &[])];
+    assert_eq!(commands.each_ref().map(|command| rig.recording(command)), [0; 3]);
+    pretend_text(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing");
+    assert_eq!(commands.each_ref().map(|command| rig.recording(command)), [0, CL_INVALID_GLOBAL_WORK_SIZE, 0]);
+}
+
+#[test]
 fn a_required_count_of_sub_groups_is_enforced() {
     let rig = Rig::new();
     let kernel = rig.kernel_on(c"count", rig.zeros(1));
