@@ -55,7 +55,9 @@ impl Options {
 
     /// The device of the rank that is the `local`th on its machine.
     fn device(&self, runtime: &Runtime, local: usize) -> weftline::Result<Device> {
-        let best = runtime.default_device();
+        // Asking for the default would claim the first CUDA device in exclusive mode, which may be another rank's.
+        let is_chosen = std::env::var_os("WEFTLINE_DEVICE").is_some_and(|selector| !selector.is_empty());
+        let best = runtime.device("cuda").ok().filter(|_| !is_chosen).unwrap_or_else(|| runtime.default_device());
         let alike =
             runtime.devices().iter().filter(|other| (other.backend(), other.name()) == (best.backend(), best.name()));
         let selectors: Vec<_> = match &self.devices {
@@ -140,6 +142,7 @@ fn run(arguments: pico_args::Arguments) -> options::Result<()> {
         picture::save(&options.output, size, whole.iter().map(|cell| (cell - AMBIENT) / (HOTTEST - AMBIENT)))?;
         println!("picture {}", options.output.display());
     }
+    world.close();
     Ok(queue.wait()?)
 }
 

@@ -85,6 +85,16 @@ impl Communicator {
         self.size
     }
 
+    /// Closes it as dropping does, and then waits until its tasks have ended and every rank has closed or dropped its own.
+    /// After that it never calls MPI again. It must not be called inside a task, and ranks that close several must do so
+    /// in one order.
+    ///
+    /// With MPICH, close each before `MPI_Finalize`, which does not allow for a call that another thread has begun.
+    pub fn close(self) {
+        self.inbox.close();
+        finalize::join(&self.inbox);
+    }
+
     /// Sends a range to rank `to`, once its writers have finished. The task ends when the range may be overwritten. If
     /// the range is poisoned, the cause is sent instead.
     ///

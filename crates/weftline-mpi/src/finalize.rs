@@ -2,6 +2,7 @@
 //!
 //! `MPI_Finalize` begins by deleting the attributes of `MPI_COMM_SELF`, while the rest of MPI still works. The standard
 //! offers that as the way for a library to clean up, and it holds whoever initialised MPI, in whatever language.
+//! MPICH is no longer thread-safe by then, which is why `wire` makes one call at a time.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -33,6 +34,13 @@ pub(crate) unsafe fn join_at_finalize(inbox: Arc<Inbox>, thread: JoinHandle<()>)
     let mut running = RUNNING.lock();
     running.retain(|(_, thread)| !thread.is_finished());
     running.push((inbox, thread));
+}
+
+/// Waits for the thread of a closed inbox, unless it has been waited for.
+pub(crate) fn join(inbox: &Arc<Inbox>) {
+    let own = RUNNING.lock().extract_if(.., |(other, _)| Arc::ptr_eq(other, inbox)).next();
+    // A thread that panics aborts the job itself.
+    drop(own.map(|(_, thread)| thread.join()));
 }
 
 unsafe extern "C" fn never_copy(

@@ -10,6 +10,7 @@ use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 use mpi::ffi;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use weftline::{Error, ErrorKind, Result};
 
@@ -21,6 +22,14 @@ pub(crate) const MAX_BYTES: usize = c_int::MAX as usize;
 /// Of more requests than this, a test looks at so many in turn, unless it has not looked at all of them for `SWEEP`.
 const WINDOW: usize = 16;
 const SWEEP: Duration = Duration::from_micros(200);
+
+/// Makes a call of a progress thread, one at a time in the process. Those threads work on inside `MPI_Finalize`, and MPICH
+/// turns its own locks off before it lets anyone know that it is ending.
+fn in_turn<R>(call: impl FnOnce() -> R) -> R {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    call()
+}
 
 /// Memory that MPI may be given, of at most `MAX_BYTES`. It says nothing of who keeps it alive.
 #[derive(Debug, Clone, Copy)]
@@ -61,7 +70,7 @@ impl Request {
     /// `start` must initialise the request.
     unsafe fn of(start: impl FnOnce(*mut ffi::MPI_Request) -> c_int) -> Self {
         let mut request = MaybeUninit::uninit();
-        start(request.as_mut_ptr());
+        in_turn(|| start(request.as_mut_ptr()));
         // SAFETY: promised by the caller.
         Self(unsafe { request.assume_init() })
     }
@@ -96,7 +105,7 @@ impl Probed {
         // SAFETY: as above, and MPI is done with the bytes when it returns.
         unsafe {
             let (byte, status) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_STATUS_IGNORE);
-            ffi::MPI_Mrecv(into.address(), into.count(1), byte, &mut self.message, status)
+            in_turn(|| ffi::MPI_Mrecv(into.address(), into.count(1), byte, &mut self.message, status))
         };
     }
 }
@@ -156,7 +165,7 @@ impl Wire {
         // SAFETY: MPI sets the message and the status if it finds one.
         unsafe {
             let (source, tag) = (ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_ANY_TAG);
-            ffi::MPI_Improbe(source, tag, self.raw, &mut found, message.as_mut_ptr(), status.as_mut_ptr());
+            in_turn(|| ffi::MPI_Improbe(source, tag, self.raw, &mut found, message.as_mut_ptr(), status.as_mut_ptr()));
             (found != 0).then(|| {
                 let (message, status) = (message.assume_init(), status.assume_init());
                 Probed { message, from: status.MPI_SOURCE as usize, tag: status.MPI_TAG, len: received_bytes(&status) }
@@ -203,7 +212,7 @@ impl Wire {
 impl Drop for Wire {
     fn drop(&mut self) {
         // SAFETY: it is ours, and MPI has not ended, as `duplicate` was promised.
-        unsafe { ffi::MPI_Comm_free(&mut self.raw) };
+        in_turn(|| unsafe { ffi::MPI_Comm_free(&mut self.raw) });
     }
 }
 
@@ -286,7 +295,7 @@ impl<T> Requests<T> {
         unsafe {
             self.statuses.resize(len, std::mem::zeroed());
             let (requests, indices) = (self.requests[start..].as_mut_ptr().cast(), self.indices.as_mut_ptr());
-            ffi::MPI_Testsome(len as c_int, requests, &mut count, indices, self.statuses.as_mut_ptr())
+            in_turn(|| ffi::MPI_Testsome(len as c_int, requests, &mut count, indices, self.statuses.as_mut_ptr()))
         };
         let mut found: SmallVec<[_; 4]> = self.indices.iter().zip(&self.statuses).take(count as usize).collect();
         found.sort_unstable_by_key(|(index, _)| Reverse(**index));

@@ -91,3 +91,36 @@ fn finalising_mpi_finishes_the_tasks_and_refuses_more() {
         assert_fails(world.send(&queue, x.read(..), other, 0), InvalidArgument, "MPI is finalised");
     });
 }
+
+#[test]
+fn several_communicators_end_together_while_mpi_is_finalised() {
+    in_processes(2, || {
+        let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
+        let runtime = Runtime::builder().default_device("host").build().unwrap();
+        let queue = runtime.default_device().new_queue();
+        let mut worlds = [(); 3].map(|()| Communicator::new(&universe.world()).unwrap());
+        let (rank, other) = (worlds[0].rank(), 1 - worlds[0].rank());
+        let cells = [(); 3].map(|()| runtime.buffer_from(&[rank as u32, 7]).unwrap());
+        for (world, x) in worlds.iter_mut().zip(&cells) {
+            // Each exchange needs the last, so the threads are busy for a while after `MPI_Finalize` has begun.
+            for turn in 0..100 {
+                let (from, to) = (turn % 2, 1 - turn % 2);
+                world.send(&queue, x.read(from..=from), other, 0).unwrap();
+                world.receive(&queue, x.discard_write(to..=to), other, 0).unwrap();
+            }
+        }
+        drop(universe);
+        cells.iter().for_each(|x| assert_eq!(x.to_vec().unwrap(), [rank as u32, other as u32]));
+    });
+}
+
+#[test]
+fn closing_waits_for_the_tasks_of_every_rank() {
+    on_ranks(2, |Rank { mut world, rank, queue, runtime, .. }| {
+        let x = runtime.buffer_from(&vec![rank as u32 + 1; LONG]).unwrap();
+        let sum = world.all_reduce_in_place(&queue, x.read_write(..), Reduction::Sum).unwrap();
+        world.close();
+        assert!(sum.is_done());
+        assert_eq!(x.to_vec().unwrap(), vec![3; LONG]);
+    });
+}

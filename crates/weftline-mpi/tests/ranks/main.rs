@@ -29,7 +29,7 @@ struct Rank {
 
 /// The output of a command that must succeed.
 fn output_of(command: &mut Command) -> String {
-    let output = command.output().expect("Open MPI's `mpirun` is installed");
+    let output = command.output().expect("`mpirun` is installed");
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{command:?}: {}\n{out}\n{err}", output.status);
     out.into_owned()
