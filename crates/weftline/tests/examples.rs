@@ -1,5 +1,6 @@
 //! Runs the examples as their users do, on the host and on OpenCL.
 
+use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -50,7 +51,7 @@ fn axpy_prints_its_result() {
     }
 }
 
-fn cg_on(text: &str, device: &str) -> Output {
+fn cg_on(text: impl AsRef<[u8]>, device: &str) -> Output {
     let folder = tempdir().unwrap();
     let path = folder.path().join("matrix.mtx");
     std::fs::write(&path, text).unwrap();
@@ -83,9 +84,48 @@ fn cg_reads_a_matrix_however_it_is_written_and_needs_an_iteration_for_each_row()
 }
 
 #[test]
+fn cg_reads_every_form_that_scipy_does() {
+    let upper = "%MatrixMarket matrix coordinate double hermitian\n3 3 5\n1 1 4\n1 2 -1\n2 2 +3\n2 3 -1\n3 3 7";
+    let (mut gzip, mut bzip2) = (Vec::new(), Vec::new());
+    flate2::read::GzEncoder::new(upper.as_bytes(), Default::default()).read_to_end(&mut gzip).unwrap();
+    bzip2::read::BzEncoder::new(upper.as_bytes(), Default::default()).read_to_end(&mut bzip2).unwrap();
+    let texts = [
+        upper,
+        "%%MatrixMarket matrix array real general\n3 3\n4\n-1\n0\n-1\n3\n-1\n0\n-1\n0.7D+1",
+        "%%MatrixMarket matrix array integer symmetric\n3 3\n4\n-1\n0\n3\n-1\n7",
+    ];
+    let outcome = |file: &[u8]| {
+        let printed = printed(cg_on(file, "host"));
+        assert!(field(&printed, "residual").parse::<f64>().unwrap() < 1e-8, "{printed}");
+        ["matrix", "iterations", "residual"].map(|label| field(&printed, label).to_owned())
+    };
+    let lower = outcome(b"%%MatrixMarket matrix coordinate real symmetric\n3 3 5\n1 1 4\n2 1 -1\n2 2 3\n3 2 -1\n3 3 7");
+    for file in texts.map(str::as_bytes).into_iter().chain([&gzip[..], &bzip2]) {
+        assert_eq!(outcome(file), lower);
+    }
+    assert_eq!(
+        outcome(b"%%MatrixMarket matrix coordinate pattern symmetric\n2 2 2\n1 1\n2 2")[..2],
+        ["2 rows, 2 entries", "1"]
+    );
+    let rounded = b"%%MatrixMarket matrix coordinate real general\n2 2 4\n1 1 4\n2 1 1.7365319\n1 2 1.736532\n2 2 5";
+    assert_eq!(outcome(rounded)[0], "2 rows, 4 entries");
+    assert_refused(cg_on(&gzip[..gzip.len() - 9], "host"), "matrix.mtx\": line ");
+}
+
+#[test]
 fn cg_says_what_is_wrong_with_a_matrix() {
     assert_refused(cg_on("", "host"), "expected a Matrix Market file");
-    assert_refused(cg_on("%%MatrixMarket matrix array real general\n1 1\n1", "host"), "expected a coordinate matrix");
+    for (rest, reason) in [
+        ("vector array real general\n1\n1", "line 1, \"%%MatrixMarket vector array real general\": expected `matrix`"),
+        ("matrix coordinate complex hermitian\n1 1 1\n1 1 1 0", "the matrix is complex"),
+        ("matrix coordinate real skew-symmetric\n2 2 1\n2 1 1", "skew-symmetric matrix is not positive definite"),
+        ("matrix array real general\n2 2\n4\n1 1\n4", "line 4, \"1 1\": expected one value"),
+        ("matrix array real symmetric\n2 2\n4\n1\n1\n4", "line 2, \"2 2\": this announces 3 entries, but 4 follow"),
+        ("matrix array real general\n9999999999999 9999999999999\n1", "but 1 follow"),
+        ("matrix coordinate pattern general\n1 1 1\n1", "line 3, \"1\": expected a row and a column"),
+    ] {
+        assert_refused(cg_on(format!("%%MatrixMarket {rest}"), "host"), reason);
+    }
     for (rest, reason) in [
         ("general\n% only a comment", "ends before its sizes"),
         ("general\n2 3 2\n1 1 1\n2 2 1", "expected a square matrix"),
@@ -101,7 +141,7 @@ fn cg_says_what_is_wrong_with_a_matrix() {
         ("symmetric\n2 2 2\n1 1 4\n2 1 1", "not positive definite: (2, 2) is 0"),
         ("symmetric\n2 2 3\n1 1 1\n2 1 -1\n2 2 1", "singular"),
     ] {
-        assert_refused(cg_on(&format!("%%MatrixMarket matrix coordinate real {rest}"), "host"), reason);
+        assert_refused(cg_on(format!("%%MatrixMarket matrix coordinate real {rest}"), "host"), reason);
     }
 }
 

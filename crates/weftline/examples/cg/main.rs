@@ -2,6 +2,7 @@
 //! same kernels launched by hand.
 
 mod kernels;
+mod market;
 mod matrix;
 #[path = "../support/options.rs"]
 mod options;
@@ -20,7 +21,8 @@ Solves A x = A 1 by conjugate gradient, to a relative residual of 1e-8.
 
 Usage: cg [OPTIONS] [FILE]
 
-  FILE                   a symmetric positive definite matrix in Matrix Market format [default: a Poisson problem]
+  FILE                   a symmetric positive definite matrix in Matrix Market format, which may be compressed
+                         with gzip or bzip2 [default: a Poisson problem]
   --size N               points along each side of the Poisson problem [default: 128]
   --device D             host, opencl, opencl:1, cuda, ... [default: the fastest]
   --record               record the iterations once, and replay them

@@ -2,6 +2,7 @@
 
 // These are links to the example's own files, so that what is measured cannot drift from what is shown.
 mod kernels;
+mod market;
 mod matrix;
 mod solver;
 

@@ -1,0 +1,1 @@
+../../../../../weftline/examples/cg/market.rs
