@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::host::HostFunction;
 
 #[derive(Clone)]
+#[cfg_attr(not(any(feature = "cuda", feature = "opencl")), expect(dead_code, reason = "only they compile kernels"))]
 pub(crate) struct Source {
     /// The entry point.
     pub name: Arc<str>,
@@ -13,10 +14,6 @@ pub(crate) struct Source {
     pub options: Arc<[String]>,
     /// Whether to ask the compiler for the real types of the parameters. That can take a second compilation, which
     /// generated code is spared: its generator knows them.
-    #[cfg_attr(
-        not(any(feature = "cuda", feature = "opencl")),
-        expect(dead_code, reason = "only they compile kernels")
-    )]
     pub learns_types: bool,
 }
 
