@@ -66,6 +66,14 @@ optimisations! {
     pools,
     /// A recording's consecutive commands on one device are replayed as one operation.
     graphs,
+    /// A recording's calls of Rust kernels become fewer launches.
+    fusion,
+    /// One work-group does a small grid's reductions, and a recording's runs of small calls.
+    one_group,
+    /// On a large grid, each thread of a light Rust kernel takes several items.
+    coarsening,
+    /// In a split stencil, the rows that other devices need are computed first, on their own.
+    edges_first,
     /// Several threads share a large copy to or from the program's own memory.
     copy_threads,
 }

@@ -54,7 +54,7 @@ impl<T: Element> Value<T> {
 }
 
 /// A by-value argument that may change between the replays of a [`Graph`](crate::Graph).
-pub struct Param<T>(Arc<ParamCell>, PhantomData<T>);
+pub struct Param<T>(pub(super) Arc<ParamCell>, PhantomData<T>);
 
 impl<T: Element> Param<T> {
     /// A parameter that is `value` for now.

@@ -19,6 +19,7 @@ pub struct RuntimeBuilder {
     device_memory_limit: Option<u64>,
     zero_copy: bool,
     batching: bool,
+    fusion: bool,
     copy_threads: Option<usize>,
     pressure: Pressure,
     interrupt: Option<fn() -> bool>,
@@ -42,6 +43,7 @@ impl Default for RuntimeBuilder {
             device_memory_limit: None,
             zero_copy: true,
             batching: true,
+            fusion: true,
             copy_threads: None,
             pressure: Pressure { tasks: 65_536, superseded_bytes: 1 << 30 },
             interrupt: None,
@@ -82,6 +84,11 @@ impl RuntimeBuilder {
     /// Whether runs of short launches go to the driver together. On by default.
     pub fn batching(self, on: bool) -> Self {
         Self { batching: on, ..self }
+    }
+
+    /// Whether [`Queue::record`](crate::Queue::record) fuses calls of Rust kernels. On by default.
+    pub fn fusion(self, on: bool) -> Self {
+        Self { fusion: on, ..self }
     }
 
     /// The most threads that share one large copy between a buffer and the program's own memory. By default one for each
@@ -204,6 +211,7 @@ impl RuntimeBuilder {
             device_memory_limit: self.device_memory_limit,
             zero_copy: self.zero_copy,
             batching: self.batching && !self.profile,
+            fusion: self.fusion,
             copy_threads: self.copy_threads,
             pressure: self.pressure,
             interrupt: self.interrupt,

@@ -86,7 +86,6 @@ impl<T: Element> PendingSnapshot<T> {
     }
 
     /// Its snapshot holds the tile's rows, end to end.
-    #[allow(dead_code)]
     pub(super) fn of_tile(tile: &Tile, label: Label) -> Self {
         Self::start(&tile.buffer, Ok(tile.bytes), label)
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod args;
+pub(crate) mod arrays;
 mod buffer;
 mod builder;
 mod checker;
@@ -24,6 +25,7 @@ mod outcome;
 mod pitched;
 mod queue;
 mod recording;
+pub(crate) mod run;
 mod runtime;
 mod signature;
 #[cfg(all(test, feature = "sim", not(weftline_shuttle)))]

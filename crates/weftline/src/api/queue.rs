@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::event::Source;
 use super::recording::{self, Recording};
 use super::{Device, Event, Graph, check_may_wait, label, refusal};
+use crate::dispatch::{self, Share, Shares};
 use crate::engine::{Action, Engine, Program, Task};
 use crate::error::{Caller, ErrorKind, Result};
 use crate::exec::{Label, Scope, Start};
@@ -21,13 +22,15 @@ pub struct Queue {
     recording: Option<Arc<Recording>>,
     /// `on` was given a device of another runtime, which the next command reports.
     misplaced: bool,
+    /// The devices that share each call of a Rust kernel, if `across` has named any.
+    shares: Option<Shares>,
     /// The user's line, where the library itself gives the commands.
     caller: Option<Caller>,
 }
 
 impl Queue {
     pub(super) fn new(device: Device) -> Self {
-        Self { device, scope: Arc::new(Scope::new()), recording: None, misplaced: false, caller: None }
+        Self { device, scope: Arc::new(Scope::new()), recording: None, misplaced: false, shares: None, caller: None }
     }
 
     /// The device that it places its tasks on.
@@ -44,11 +47,20 @@ impl Queue {
         self.recording.as_ref().is_some_and(|recording| recording.is_replayed)
     }
 
+    #[inline]
+    pub(super) fn shares(&self) -> &[Share] {
+        self.shares.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn sharing(self, shares: Shares) -> Self {
+        Self { shares: Some(shares), ..self }
+    }
+
     /// This same queue, or recording, placing its tasks on another device.
     #[must_use]
     pub fn on(&self, device: &Device) -> Queue {
         let misplaced = !Arc::ptr_eq(device.engine(), self.engine());
-        Self { device: if misplaced { &self.device } else { device }.clone(), misplaced, ..self.clone() }
+        Self { device: if misplaced { &self.device } else { device }.clone(), misplaced, shares: None, ..self.clone() }
     }
 
     /// This same queue, whose commands name `caller` in errors and traces.
@@ -96,7 +108,8 @@ impl Queue {
     }
 
     /// Records commands, to be replayed any number of times. `body` gets a queue on which each call is checked as if it
-    /// ran; one that is refused leaves the recording usable. Nothing runs until a replay.
+    /// ran; one that is refused leaves the recording usable. Nothing runs until a replay. Calls of Rust
+    /// kernels are fused into fewer launches where they can be, which changes no result.
     ///
     /// These are `InvalidArgument`: a wait, a host access, a replay or another queue inside `body`; its queue or its
     /// events used outside it.
@@ -109,7 +122,9 @@ impl Queue {
         if self.recording.is_some() {
             return Err(refusal(label, ErrorKind::InvalidArgument, "recordings do not nest; use `group`"));
         }
-        Ok(Graph::new(self.clone(), Program::graph(self.engine(), self.collect(true, body)?)))
+        let (engine, tasks) = (self.engine(), self.collect(true, body)?);
+        let fused = engine.optimisations.fusion.then(|| dispatch::fuse(engine, &tasks));
+        Ok(Graph::new(self.clone(), Program::graph(engine, tasks, fused)))
     }
 
     /// Waits for the work submitted to this queue so far.
@@ -204,12 +219,12 @@ impl Queue {
 
     /// Submits or records all the tasks, or none.
     pub(super) fn submit_all(&self, tasks: Vec<Task>, label: Label) -> Result<Event> {
-        let Some(recording) = &self.recording else { return self.run(&Program::group(tasks), label) };
+        let Some(recording) = &self.recording else { return self.run_program(&Program::group(tasks), label) };
         tasks.iter().try_for_each(|task| self.engine().rehearse(task))?;
         Ok(Event(Source::Recorded(recording.add(tasks, label)?)))
     }
 
-    pub(super) fn run(&self, program: &Program, label: Label) -> Result<Event> {
+    pub(super) fn run_program(&self, program: &Program, label: Label) -> Result<Event> {
         Ok(Event(Source::Submitted(self.engine().clone(), self.engine().run(&self.scope, program, label)?)))
     }
 

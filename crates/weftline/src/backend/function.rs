@@ -27,6 +27,8 @@ pub(crate) struct Function {
     pub variables: Variables,
     /// Whether it is known to have a barrier over the whole grid, so that every launch must be cooperative.
     pub syncs_grid: bool,
+    /// Whether it is host code that cannot block, and so holds up what follows it no more than a device's kernel does.
+    pub only_computes: bool,
 }
 
 impl Function {
@@ -42,6 +44,7 @@ impl Function {
             module: None,
             variables: Variables::default(),
             syncs_grid: false,
+            only_computes: false,
         }
     }
 

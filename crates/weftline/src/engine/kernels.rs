@@ -51,13 +51,18 @@ impl Built {
     }
 }
 
+/// Each distinct name is kept for good, so that every task can carry it without counting references.
+pub(crate) fn interned(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock();
+    let name = names.get(name).copied().unwrap_or_else(|| Box::leak(name.into()));
+    names.insert(name);
+    name
+}
+
 impl Variants {
     pub fn new(name: &str) -> Self {
-        // Each distinct name is kept for good, so that every task can carry it without counting references.
-        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
-        let mut names = NAMES.lock();
-        let name = names.get(name).copied().unwrap_or_else(|| Box::leak(name.into()));
-        names.insert(name);
+        let name = interned(name);
         Self::unbuilt(name, BTreeMap::new(), BTreeMap::new())
     }
 

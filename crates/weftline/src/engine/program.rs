@@ -20,8 +20,12 @@ use crate::plan::{BufferId, Need, Part, Planner, Purpose, RecordedPlan, Refusal,
 const DIRECT_PREDECESSORS: usize = 8;
 
 pub(crate) struct Program {
+    /// Those that `steps` cover, and then those that fused tasks stand for.
     tasks: Vec<Task>,
-    /// Cover `tasks` in order.
+    /// For each of the former, the latter. They run in its place whenever they would not all wait for the same work, be
+    /// skipped together, or fit together.
+    unfused: Vec<Range<usize>>,
+    /// In order.
     steps: Vec<Step>,
     /// The distinct buffers of the tasks, and what each now stands for.
     recorded: Vec<Arc<BufferCore>>,
@@ -41,6 +45,13 @@ pub(crate) struct Program {
 enum SpanAt {
     Task(usize, usize),
     Segment(usize, usize),
+}
+
+/// A place in a recording's order, and the recorded tasks that take it.
+pub(crate) struct Fused {
+    /// Does the work of them all. Without it, there is one.
+    pub task: Option<Task>,
+    pub of: Vec<usize>,
 }
 
 struct Step {
@@ -64,12 +75,15 @@ impl Program {
     /// Runs once, with the values that its `Param`s had at each call.
     pub fn group(tasks: Vec<Task>) -> Self {
         let steps = vec![Step { tasks: 0..tasks.len(), segment: None }];
-        let (recorded, bound, slots, uses, params, param_slots, previous) = Default::default();
-        Self { tasks, steps, recorded, bound, slots, uses, params, param_slots, previous }
+        let (unfused, recorded, bound, slots, uses, params, param_slots, previous) = Default::default();
+        Self { tasks, unfused, steps, recorded, bound, slots, uses, params, param_slots, previous }
     }
 
-    pub fn graph(engine: &Engine, tasks: Vec<Task>) -> Self {
-        let mut program = Self { steps: Vec::new(), ..Self::group(tasks) };
+    pub fn graph(engine: &Engine, tasks: Vec<Task>, fused: Option<Vec<Fused>>) -> Self {
+        let order =
+            fused.unwrap_or_else(|| (0..tasks.len()).map(|index| Fused { task: None, of: vec![index] }).collect());
+        let (tasks, unfused) = arrange(tasks, order);
+        let mut program = Self { steps: Vec::new(), unfused, ..Self::group(tasks) };
         let mut indices = FxHashMap::default();
         for task in &program.tasks {
             let slot_of = |(_, cell): &(_, Arc<ParamCell>)| {
@@ -83,7 +97,8 @@ impl Program {
         }
 
         let mut start = 0;
-        let runs = program.tasks.chunk_by(|a, b| a.device == b.device && fits_in_segment(a) && fits_in_segment(b));
+        let runs = program.tasks[..program.unfused.len()]
+            .chunk_by(|a, b| a.device == b.device && fits_in_segment(a) && fits_in_segment(b));
         for run in runs.flat_map(cut_at_suspect_inputs) {
             let tasks = start..start + run.len();
             start = tasks.end;
@@ -115,7 +130,16 @@ impl Program {
     }
 
     pub fn tasks(&self) -> &[Task] {
-        &self.tasks
+        &self.tasks[..self.steps.last().map_or(0, |step| step.tasks.end)]
+    }
+
+    /// How many recorded tasks this one was fused from, or 0.
+    pub fn fused_into(&self, task: usize) -> usize {
+        self.unfused_of(task).len()
+    }
+
+    fn unfused_of(&self, task: usize) -> Range<usize> {
+        self.unfused.get(task).cloned().unwrap_or_default()
     }
 
     /// False if the recording does not use `recorded`.
@@ -163,6 +187,20 @@ impl Program {
         }
         work
     }
+}
+
+/// Gives a program's `tasks` and `unfused`.
+fn arrange(recorded: Vec<Task>, order: Vec<Fused>) -> (Vec<Task>, Vec<Range<usize>>) {
+    let mut recorded: Vec<_> = recorded.into_iter().map(|task| Some(Task { call: None, ..task })).collect();
+    let (count, mut tasks, mut spare, mut unfused) = (order.len(), Vec::new(), Vec::new(), Vec::new());
+    for Fused { task, of } in order {
+        let (start, list) = (count + spare.len(), if task.is_some() { &mut spare } else { &mut tasks });
+        list.extend(of.into_iter().map(|index| recorded[index].take().expect("each task has one place")));
+        tasks.extend(task);
+        unfused.push(start..count + spare.len());
+    }
+    tasks.extend(spare);
+    (tasks, unfused)
 }
 
 fn fits_in_segment(task: &Task) -> bool {
@@ -241,11 +279,20 @@ impl Engine {
                     continue;
                 }
                 for index in step.tasks.clone() {
-                    let task = &program.tasks[index];
+                    let (task, mut apart) = (&program.tasks[index], program.unfused_of(index));
                     bridge.label = task.label;
-                    // To stop here and try again would submit the earlier tasks twice.
-                    planner.prepare(task.request(), bridge).expect("what was foreseen is not refused");
-                    tickets.push(bridge.add_task(planner, task, program.work_of(index, &values), &previous));
+                    if apart.is_empty() {
+                        apart = index..index + 1;
+                    } else if bridge.prepare_as_one(planner, task.request()) {
+                        tickets.push(bridge.add_task(planner, task, program.work_of(index, &values), &previous));
+                        continue;
+                    }
+                    for (index, task) in apart.clone().zip(&program.tasks[apart]) {
+                        bridge.label = task.label;
+                        // To stop here and try again would submit the earlier tasks twice.
+                        planner.prepare(task.request(), bridge).expect("what was foreseen is not refused");
+                        tickets.push(bridge.add_task(planner, task, program.work_of(index, &values), &previous));
+                    }
                 }
             }
 
@@ -278,11 +325,18 @@ impl Engine {
                 needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
                 continue;
             }
-            for task in tasks {
+            for (index, task) in step.tasks.clone().zip(tasks) {
                 bridge.check_device(task.device)?;
-                let refused = |refusal: Refusal| self.explain(refusal, program.buffers_of(task));
-                let more = planner.foresee(task.request(), bridge).map_err(refused)?;
-                needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
+                let mut foresee = |task| {
+                    let more = planner.foresee(Task::request(task), bridge);
+                    let more = more.map_err(|refusal: Refusal| self.explain(refusal, program.buffers_of(task)))?;
+                    needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
+                    Ok(())
+                };
+                match &program.tasks[program.unfused_of(index)] {
+                    [] => foresee(task),
+                    apart => foresee(task).or_else(|_: Stop| apart.iter().try_for_each(foresee)),
+                }?;
             }
         }
         if needs.is_empty() {
@@ -295,8 +349,13 @@ impl Engine {
 }
 
 impl Bridge<'_> {
-    /// Adds the commands as one operation, unless they do not fit together, or one of them could be held up or skipped
-    /// for a reason that the others do not share.
+    /// Prepares a request that stands for several commands, unless they do not fit together, or one of them could be
+    /// held up or skipped for a reason that the others do not share.
+    fn prepare_as_one(&mut self, planner: &mut Planner, request: Request<'_>) -> bool {
+        planner.prepare_together(request, self) && planner.edges().iter().all(|edge| self.session.is_certain(*edge))
+    }
+
+    /// Adds the commands as one operation, if they can be one.
     fn add_segment(
         &mut self,
         planner: &mut Planner,
@@ -305,10 +364,7 @@ impl Bridge<'_> {
         values: &ParamValues,
         after: &[OpId],
     ) -> Option<Ticket> {
-        planner.prepare_together(segment.request(), self).then_some(())?;
-        if !planner.edges().iter().all(|edge| self.session.is_certain(*edge)) {
-            return None;
-        }
+        self.prepare_as_one(planner, segment.request()).then_some(())?;
         let values = segment.params.iter().flat_map(|slot| &values[*slot]).copied().collect();
         let submission = Submission {
             start: None,

@@ -25,6 +25,7 @@ pub(crate) struct Settings {
     pub device_memory_limit: Option<u64>,
     pub zero_copy: bool,
     pub batching: bool,
+    pub fusion: bool,
     pub copy_threads: Option<usize>,
     pub pressure: Pressure,
     pub interrupt: Option<fn() -> bool>,
@@ -44,6 +45,8 @@ pub(crate) struct DeviceInfo {
     pub memory: MemoryId,
     /// The largest buffer that it can work on.
     pub max_buffer: usize,
+    /// The most of its own memory that may be used.
+    pub memory_limit: usize,
 }
 
 impl Engine {
@@ -53,6 +56,7 @@ impl Engine {
         exec::drain_first_at_exit();
         let mut optimisations = Optimisations::from_environment()?;
         optimisations.batching &= settings.batching;
+        optimisations.fusion &= settings.fusion;
         let threads = settings.copy_threads.unwrap_or(cores.min(MOST_COPY_THREADS));
         let copier = Copier { threads: if optimisations.copy_threads { threads } else { 1 } };
         let host_memory = host_allocator(&settings);
@@ -81,6 +85,7 @@ impl Engine {
                 memory: if shared.is_some() { MemoryId::HOST } else { MemoryId(index) },
                 max_buffer: shared
                     .map_or(usize::MAX, |shared| crate::memory::largest_host_block(shared.max_allocation as usize)),
+                memory_limit: limit,
                 description,
             });
         }
@@ -129,5 +134,12 @@ fn host_allocator(settings: &Settings) -> Option<Arc<dyn Driver>> {
 
 fn host_device(cores: usize, bytes: usize) -> DeviceInfo {
     let description = host::description(cores, bytes);
-    DeviceInfo { selector: "host".into(), description, driver: None, memory: MemoryId::HOST, max_buffer: usize::MAX }
+    DeviceInfo {
+        selector: "host".into(),
+        description,
+        driver: None,
+        memory: MemoryId::HOST,
+        max_buffer: usize::MAX,
+        memory_limit: usize::MAX,
+    }
 }

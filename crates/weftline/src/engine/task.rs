@@ -1,5 +1,6 @@
 //! A checked command, ready to be planned any number of times.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -37,6 +38,8 @@ pub(crate) struct Task {
     pub margin: usize,
     /// Where among a launch's values each `Param` lies.
     pub params: Vec<(Range<usize>, Arc<ParamCell>)>,
+    /// In a recording, the call of a Rust kernel that it launches. Only fusion looks at it.
+    pub call: Option<Arc<dyn Any + Send + Sync>>,
     pub tally: Tally,
     pub label: Label,
 }
@@ -52,6 +55,7 @@ impl Task {
             buffers: SmallVec::new(),
             margin: 0,
             params: Vec::new(),
+            call: None,
             tally: Tally::Nothing,
             label,
         }

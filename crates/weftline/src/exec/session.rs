@@ -49,7 +49,9 @@ impl Submission {
         let of_work = || Behaviour {
             can_fault: self.work.can_fault(),
             tolerates_poison: self.work.tolerates_poison(),
-            may_stall: self.site == Site::Host && (self.start.is_some() || matches!(self.work, Work::Launch(_))),
+            may_stall: self.site == Site::Host
+                && (self.start.is_some()
+                    || matches!(&self.work, Work::Launch(launch) if !launch.function.only_computes)),
         };
         self.replay.as_ref().map_or_else(of_work, Replay::behaviour)
     }

@@ -19,7 +19,7 @@ impl fmt::Display for Drawing<'_> {
         let tasks = self.program.tasks();
         writeln!(f, "digraph weftline {{\n  node [shape=box, style=rounded, fontname=\"sans-serif\", fontsize=10];")?;
         for (index, task) in tasks.iter().enumerate() {
-            let lines: Vec<_> = self.lines(task).map(|line| quoted(&line)).collect();
+            let lines: Vec<_> = self.lines(index, task).map(|line| quoted(&line)).collect();
             writeln!(f, "  n{index} [label={}];", lines.join(" + "))?;
         }
 
@@ -35,7 +35,7 @@ impl fmt::Display for Drawing<'_> {
 }
 
 impl Drawing<'_> {
-    fn lines<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = String> {
+    fn lines<'a>(&'a self, index: usize, task: &'a Task) -> impl Iterator<Item = String> {
         let (name, caller) = (task.label.name, task.label.caller);
         let title = match task.action {
             Action::Barrier(_) => name.into(),
@@ -51,7 +51,10 @@ impl Drawing<'_> {
             let (start, end) = (span.range.start / buffer.element_size, span.range.end / buffer.element_size);
             format!("{verb} {start}..{end} of {buffer}")
         });
-        [title, format!("{}:{}", caller.file(), caller.line())].into_iter().chain(uses)
+        let fused = Some(self.program.fused_into(index))
+            .filter(|calls| *calls > 0)
+            .map(|calls| format!("{calls} launches in one"));
+        [title, format!("{}:{}", caller.file(), caller.line())].into_iter().chain(fused).chain(uses)
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Buffer, Element, Event, Queue, label, recording, refusal};
 use crate::engine::Program;
 use crate::error::{ErrorKind, Result};
+use crate::exec::Tally;
 use crate::wording::Count;
 
 /// Commands from [`Queue::record`], checked once and replayed at little cost. It keeps its buffers alive, and may be
@@ -48,8 +49,13 @@ impl Graph {
         let describe = |[first, second, both]: [&Arc<_>; 3]| format!("{first} and {second} are both bound to {both}");
         match self.alias.get_or_init(|| self.program.alias().map(describe)) {
             Some(alias) => Err(refusal(label, ErrorKind::Aliased, alias)),
-            None => self.queue.run(&self.program, label),
+            None => self.queue.run_program(&self.program, label),
         }
+    }
+
+    /// How many kernels a replay starts. Fusion makes that fewer than were recorded.
+    pub fn launches(&self) -> usize {
+        self.program.tasks().iter().filter(|task| matches!(task.tally, Tally::Launches(_))).count()
     }
 
     /// Makes later replays use `new` wherever the recording used `recorded`. Two calls can swap two buffers.

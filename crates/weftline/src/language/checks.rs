@@ -1,0 +1,181 @@
+//! Operators and indexing, which wrap and fault on the host as they do on a device.
+
+use std::ops::{Index, IndexMut, Neg, Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
+use std::panic::Location;
+
+use weftline_ir::{Check, Site};
+
+use super::{Integer, Number};
+
+/// Ends the item. Outside a kernel, where a `#[device]` function is plain Rust, it panics.
+#[cold]
+#[inline(never)]
+#[track_caller]
+pub(super) fn fault(check: Check, values: [u64; 2]) -> ! {
+    let caller = Location::caller();
+    crate::dispatch::raise(Site { file: caller.file(), line: caller.line(), check }, values)
+}
+
+/// `assert!`, `panic!` and their like.
+#[inline(always)]
+#[track_caller]
+pub fn fail(message: &'static str) -> ! {
+    fault(Check::Message(message), [0; 2])
+}
+
+/// A number, or a reference to one.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot combine `{Self}` with `{T}`",
+    label = "both operands must be numbers of one type",
+    note = "convert one with `as`; for a struct of your own, write a `#[device]` method"
+)]
+pub trait Operand<T> {
+    /// The number.
+    fn get(self) -> T;
+}
+
+impl<T: Number> Operand<T> for T {
+    #[inline(always)]
+    fn get(self) -> T {
+        self
+    }
+}
+
+impl<T: Number> Operand<T> for &T {
+    #[inline(always)]
+    fn get(self) -> T {
+        *self
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident $function:ident)*) => {$(
+        #[doc = concat!("The operator `", stringify!($name), "`.")]
+        #[inline(always)]
+        #[track_caller]
+        pub fn $name<T: Number>(a: impl Operand<T>, b: impl Operand<T>) -> T {
+            T::$function(a.get(), b.get())
+        }
+    )*};
+}
+operators!(add plus sub minus mul times div quotient rem remainder);
+
+/// `-a`
+#[inline(always)]
+pub fn neg<T: Number + Neg>(a: impl Operand<T>) -> T {
+    T::negative(a.get())
+}
+
+/// `a << b`
+#[inline(always)]
+pub fn shl<T: Integer, S: Integer>(a: impl Operand<T>, b: impl Operand<S>) -> T {
+    T::shifted_left(a.get(), b.get().cast())
+}
+
+/// `a >> b`
+#[inline(always)]
+pub fn shr<T: Integer, S: Integer>(a: impl Operand<T>, b: impl Operand<S>) -> T {
+    T::shifted_right(a.get(), b.get().cast())
+}
+
+/// A type whose comparisons and bitwise operators are Rust's own.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot use this operator on `{Self}`",
+    note = "apply it to the fields, or write a `#[device]` method"
+)]
+pub trait Comparable {}
+
+impl Comparable for bool {}
+impl<T: Comparable> Comparable for &T {}
+impl<T: Comparable, const N: usize> Comparable for [T; N] {}
+
+/// The left operand of such an operator.
+#[inline(always)]
+pub fn comparable<T: Comparable>(value: T) -> T {
+    value
+}
+
+/// What `println!` is given.
+#[inline(always)]
+pub fn printed<T: Number>(value: impl Operand<T>) -> T {
+    value.get()
+}
+
+/// What `for` can walk through.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot loop over `{Self}`",
+    note = "it can loop over a range, an array or a slice"
+)]
+pub trait Elements {}
+
+impl<T, const N: usize> Elements for [T; N] {}
+impl<T, const N: usize> Elements for &[T; N] {}
+impl<T, const N: usize> Elements for &mut [T; N] {}
+impl<T> Elements for &[T] {}
+impl<T> Elements for &mut [T] {}
+
+/// What follows `for .. in`.
+#[inline(always)]
+pub fn elements<T: Elements>(source: T) -> T {
+    source
+}
+
+/// The argument of `step_by`.
+#[inline(always)]
+#[track_caller]
+pub fn step(step: usize) -> usize {
+    if step == 0 { fail("`step_by` needs a step above zero") } else { step }
+}
+
+/// An index or a range that faults if it is out of bounds.
+pub struct Checked<I>(pub I);
+
+#[inline(always)]
+#[track_caller]
+pub(super) fn below(index: usize, len: usize) -> usize {
+    if index < len { index } else { fault(Check::Index, [index as u64, len as u64]) }
+}
+
+#[inline(always)]
+#[track_caller]
+fn between(start: usize, end: usize, len: usize) -> Range<usize> {
+    if end > len {
+        fault(Check::RangeEnd, [end as u64, len as u64]);
+    }
+    if start > end {
+        fault(Check::RangeOrder, [start as u64, end as u64]);
+    }
+    start..end
+}
+
+macro_rules! indices {
+    ($($index:ty => $output:ty: |$given:pat, $len:ident| $checked:expr;)*) => {$(
+        impl<T> Index<Checked<$index>> for [T] {
+            type Output = $output;
+
+            #[inline(always)]
+            fn index(&self, Checked($given): Checked<$index>) -> &$output {
+                let $len = self.len();
+                &self[$checked]
+            }
+        }
+
+        impl<T> IndexMut<Checked<$index>> for [T] {
+            #[inline(always)]
+            fn index_mut(&mut self, Checked($given): Checked<$index>) -> &mut $output {
+                let $len = self.len();
+                &mut self[$checked]
+            }
+        }
+    )*};
+}
+
+indices! {
+    usize => T: |index, len| below(index, len);
+    Range<usize> => [T]: |range, len| between(range.start, range.end, len);
+    RangeFrom<usize> => [T]: |range, len| between(range.start, len, len);
+    RangeTo<usize> => [T]: |range, len| between(0, range.end, len);
+    RangeFull => [T]: |_, len| ..len;
+    RangeInclusive<usize> => [T]: |range, len| between(*range.start(), below(*range.end(), len) + 1, len);
+    RangeToInclusive<usize> => [T]: |range, len| ..=below(range.end, len);
+}
