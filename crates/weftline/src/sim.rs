@@ -4,6 +4,8 @@
 //! commands in any order that a real driver might, chosen by a seed, and only while the runtime talks to it. It can
 //! hold work at a [`Gate`], fail any [`Call`], and it notes each use that a real driver would punish.
 //!
+//! With this feature, `WEFTLINE_DEVICE=sim` gives an unchanged program two such devices in place of the machine's.
+//!
 //! A kernel must not block on a simulated device: hold it with [`Simulator::hold`] instead. One that panics or returns
 //! an error loses the device, as on a GPU. Kernels written in Rust fail only their own task, as they do everywhere.
 

@@ -169,7 +169,14 @@ impl RuntimeBuilder {
 
     fn simulated_devices(&self) -> Option<Inventory> {
         #[cfg(feature = "sim")]
-        return self.simulator.as_ref().map(|sim| Inventory { drivers: sim.drivers(), ..Inventory::default() });
+        {
+            use crate::sim::{Model, Simulator};
+            let is_named =
+                self.default_device.is_none() && variable("WEFTLINE_DEVICE").is_some_and(|name| name == "sim");
+            let named = || is_named.then(|| Simulator::with_devices(0, [Model::default(), Model::default()]));
+            let simulator = self.simulator.clone().or_else(named)?;
+            Some(Inventory { drivers: simulator.drivers(), ..Inventory::default() })
+        }
         #[cfg(not(feature = "sim"))]
         None
     }
