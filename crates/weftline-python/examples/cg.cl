@@ -1,0 +1,1 @@
+../../weftline/examples/cg/kernels.cl
