@@ -2,9 +2,11 @@
 //!
 //! `cargo bench -p weftline --bench optimisations [NAME ...]`, on the device that `WEFTLINE_DEVICE` names.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use weftline::{Buffer, Kernel, Queue, Reads, Result, Runtime, Writes};
+use weftline::{Backend, Buffer, Kernel, Queue, Reads, Result, Runtime, Writes};
 
 const REPETITIONS: usize = 9;
 const LEN: usize = 64;
@@ -12,31 +14,39 @@ const LEN: usize = 64;
 /// Gives the time that it measured, and the number of steps that took it.
 type Workload = fn(&Rig) -> Result<(Duration, usize)>;
 
-/// The optimisation, whether it is measured on the host, and its workload.
-const CASES: &[(&str, bool, &str, Workload)] = &[
-    ("lanes", false, "long independent kernels", long_kernels),
-    ("batching", false, "chain", chain),
-    ("offload", false, "chain", chain),
-    ("batch_delay", false, "stencil", stencil),
-    ("inline_transfers", false, "round trip", round_trip),
-    ("shared_markers", false, "round trip", round_trip),
-    ("direct_wait", false, "round trip", round_trip),
-    ("poller_spin", false, "launch, host task", alternation),
-    ("poller_linger", false, "occasional launch", occasional_launch),
-    ("prefetch", false, "stencil", stencil),
-    ("pools", false, "temporary buffers", temporaries),
-    ("graphs", false, "replayed stencil", replayed_stencil),
-    ("waiter_spin", true, "round trip", round_trip),
-    ("worker_spin", true, "round trip", round_trip),
-    ("host_batches", true, "chain", chain),
-    ("host_batch_delay", true, "chain", chain),
-    ("lock_backoff", true, "stencil", stencil),
-    ("turns", true, "a chain on each core", threads),
+/// The optimisation, the device that it is measured on, and its workload. `gpu` is the default device, and `opencl cpu` is
+/// the first OpenCL device that is a CPU.
+const CASES: &[(&str, &str, &str, Workload)] = &[
+    ("lanes", "gpu", "long independent kernels", long_kernels),
+    ("batching", "gpu", "chain", chain),
+    ("offload", "gpu", "chain", chain),
+    ("batch_delay", "gpu", "stencil", stencil),
+    ("inline_transfers", "gpu", "round trip", round_trip),
+    ("shared_markers", "gpu", "round trip", round_trip),
+    ("direct_wait", "gpu", "round trip", round_trip),
+    ("poller_spin", "gpu", "launch, host task", alternation),
+    ("poller_linger", "gpu", "occasional launch", occasional_launch),
+    ("prefetch", "gpu", "stencil", stencil),
+    ("pools", "gpu", "temporary buffers", temporaries),
+    ("graphs", "gpu", "replayed stencil", replayed_stencil),
+    ("waiter_spin", "host", "round trip", round_trip),
+    ("worker_spin", "host", "round trip", round_trip),
+    ("host_batches", "host", "chain", chain),
+    ("host_batch_delay", "host", "chain", chain),
+    ("lock_backoff", "host", "stencil", stencil),
+    ("turns", "host", "a chain on each core", threads),
+    ("copy_threads", "host", "`to_vec` of 32 MiB", large_read),
+    ("cuda_sequences", "cuda", "a cycle of two kernels", cycle),
+    ("opencl_plain_queue", "opencl", "round trip", round_trip),
+    ("opencl_views", "opencl", "stencil", stencil),
+    ("opencl_slabs", "opencl", "new small buffers", new_buffers),
+    ("opencl_direct_copies", "opencl cpu", "round trip", round_trip),
 ];
 
 type Blend = Kernel<(Reads<u32>, Reads<u32>, Reads<u32>, Writes<u32>)>;
 
 struct Rig {
+    disabled: &'static str,
     runtime: Runtime,
     queue: Queue,
     tiles: Vec<Buffer<u32>>,
@@ -52,12 +62,26 @@ fn kernel<A: weftline::Args>(name: &str, parameters: &str, body: &str) -> Kernel
     Kernel::new(name).opencl(&opencl).cuda(&cuda)
 }
 
+fn disable(optimisation: &str) {
+    // SAFETY: `main` sets the variable before there are other threads. After that the C library only swaps one pointer of
+    // the environment, and keeps the old text, so drivers' threads that read other variables meanwhile see either.
+    unsafe { std::env::set_var("WEFTLINE_DISABLE", optimisation) };
+}
+
 impl Rig {
-    fn new(on_host: bool, disabled: &str, workload: Workload) -> Result<Self> {
-        // SAFETY: the variable exists already, so the C library only swaps one pointer of the environment, and keeps the
-        // old text. Drivers' threads, which may be reading other variables, see either.
-        unsafe { std::env::set_var("WEFTLINE_DISABLE", disabled) };
-        let runtime = if on_host { Runtime::builder().default_device("host") } else { Runtime::builder() }.build()?;
+    /// `None` if there is no such device.
+    fn new(device: &str, disabled: &'static str) -> Result<Option<Self>> {
+        disable(disabled);
+        let any = Runtime::new()?;
+        let found = match device {
+            "gpu" => Some(any.default_device()),
+            "opencl cpu" => {
+                any.devices().iter().find(|device| device.backend() == Backend::OpenCl && device.is_cpu()).cloned()
+            }
+            selector => any.device(selector).ok(),
+        };
+        let Some(device) = found else { return Ok(None) };
+        let runtime = Runtime::builder().default_device(device.selector()).zero_copy(false).build()?;
         let step: Kernel<(Writes<u32>, u32)> =
             kernel("advance", "G unsigned* x, unsigned n", "unsigned v = x[i]; while (n--) v = v * v + 1; x[i] = v;");
         let blend: Blend = kernel(
@@ -73,9 +97,16 @@ impl Rig {
             }),
             blend: blend.host(|_, (a, b, c, x)| (0..LEN).for_each(|i| x[i] = a[i] ^ b[i] ^ c[i])),
             runtime,
+            disabled,
         };
-        // Lanes read the variable when they are made, at the device's first use.
-        workload(&rig).map(|_| rig)
+        Ok(Some(rig))
+    }
+
+    /// Microseconds a step.
+    fn measure(&self, workload: Workload) -> Result<f64> {
+        // Back ends read the variable when they need it, not when the runtime is built.
+        disable(self.disabled);
+        workload(self).map(|(time, steps)| time.as_secs_f64() * 1e6 / steps as f64)
     }
 
     fn step(&self, queue: &Queue, tile: &Buffer<u32>, rounds: u32) -> Result<weftline::Event> {
@@ -152,6 +183,25 @@ fn temporaries(rig: &Rig) -> Result<(Duration, usize)> {
     })
 }
 
+fn new_buffers(rig: &Rig) -> Result<(Duration, usize)> {
+    // Each size is new to the pool.
+    static NEXT_LEN: AtomicUsize = AtomicUsize::new(LEN);
+    rig.time(20, |_| rig.queue.fill(rig.runtime.zeros::<u32>(NEXT_LEN.fetch_add(1, Relaxed))?.discard_write(..), 1))
+}
+
+fn large_read(rig: &Rig) -> Result<(Duration, usize)> {
+    let buffer = rig.runtime.zeros::<u8>(32 << 20)?;
+    rig.queue.fill(buffer.discard_write(..), 1)?.wait()?;
+    rig.time(1, |_| buffer.to_vec())
+}
+
+fn cycle(rig: &Rig) -> Result<(Duration, usize)> {
+    rig.time(
+        6000,
+        |step| if step % 3 == 0 { rig.blend(&rig.queue, 0) } else { rig.step(&rig.queue, &rig.tiles[32], 1) },
+    )
+}
+
 fn threads(rig: &Rig) -> Result<(Duration, usize)> {
     let (count, each) = (std::thread::available_parallelism().map_or(2, usize::from).min(rig.tiles.len()), 4000);
     let chain = |tile| (0..each).try_for_each(|_| rig.step(&rig.queue, tile, 1).map(drop));
@@ -165,26 +215,26 @@ fn threads(rig: &Rig) -> Result<(Duration, usize)> {
 }
 
 fn main() -> Result<()> {
-    // SAFETY: there is no other thread yet.
-    unsafe { std::env::set_var("WEFTLINE_DISABLE", "") };
+    disable("");
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     println!(
-        "{:<18} {:<9} {:<26} {:>9} {:>9} {:>8}",
+        "{:<21} {:<9} {:<26} {:>9} {:>9} {:>8}",
         "optimisation", "device", "workload", "on, µs", "off, µs", "off / on"
     );
-    for &(name, on_host, title, workload) in
+    for &(name, device, title, workload) in
         CASES.iter().filter(|case| chosen.is_empty() || chosen.iter().any(|name| name == case.0))
     {
-        let rigs = [Rig::new(on_host, "", workload)?, Rig::new(on_host, name, workload)?];
-        let mut times = [Vec::new(), Vec::new()];
+        let (Some(on), Some(off)) = (Rig::new(device, "")?, Rig::new(device, name)?) else { continue };
+        let (rigs, mut times) = ([on, off], [Vec::new(), Vec::new()]);
+        rigs.iter().try_for_each(|rig| rig.measure(workload).map(drop))?;
         for _ in 0..REPETITIONS {
             for (rig, times) in rigs.iter().zip(&mut times) {
-                times.push(workload(rig).map(|(time, steps)| time.as_secs_f64() * 1e6 / steps as f64)?);
+                times.push(rig.measure(workload)?);
             }
         }
         let [on, off] = times.map(|mut times| *times.select_nth_unstable_by(REPETITIONS / 2, f64::total_cmp).1);
         println!(
-            "{name:<18} {:<9} {title:<26} {on:>9.2} {off:>9.2} {:>8.2}",
+            "{name:<21} {:<9} {title:<26} {on:>9.2} {off:>9.2} {:>8.2}",
             rigs[0].queue.device().selector(),
             off / on
         );

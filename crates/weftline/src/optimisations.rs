@@ -76,6 +76,16 @@ optimisations! {
     edges_first,
     /// Several threads share a large copy to or from the program's own memory.
     copy_threads,
+    /// On CUDA, a sequence of kernels that keeps coming gets a graph of its own for its batches.
+    cuda_sequences,
+    /// On an OpenCL GPU, only the commands that are timed go to a profiling queue.
+    opencl_plain_queue,
+    /// On NVIDIA's OpenCL, launches are given buffers in place of pointers.
+    opencl_views,
+    /// Small allocations of coarse-grained shared virtual memory are cut from larger ones.
+    opencl_slabs,
+    /// A small transfer to or from fine-grained shared virtual memory is done by the sending thread.
+    opencl_direct_copies,
 }
 
 impl Optimisations {
@@ -83,6 +93,12 @@ impl Optimisations {
     pub fn from_environment() -> Result<Self> {
         let list = std::env::var_os(VARIABLE).unwrap_or_default();
         Self::without(&list.to_string_lossy()).map_err(|error| error.about(VARIABLE))
+    }
+
+    /// The same for a back end, which belongs to no runtime. A runtime has refused a bad list before any is used.
+    #[cfg(any(feature = "cuda", feature = "opencl"))]
+    pub fn for_backend() -> Self {
+        Self::from_environment().unwrap_or(Self::ALL)
     }
 
     /// `list` holds names, or `all`, between commas.

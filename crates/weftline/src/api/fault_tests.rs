@@ -10,7 +10,8 @@ use std::time::Duration;
 use super::args::Packer;
 use super::{Buffer, Event, Kernel, Queue, Reads, Runtime, Writes, label};
 use crate::backend::cache::DiskCache;
-use crate::backend::{Argument, Backend, Code, FaultRecord, Function, Geometry, Launch, Region, Source, Work, host};
+use crate::backend::host::LiveRegions;
+use crate::backend::{Argument, Backend, Code, FaultRecord, Function, Geometry, Launch, Source, Work, host};
 use crate::engine::Task;
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Tally;
@@ -35,7 +36,7 @@ fn explain(value: u64, limit: u64) -> String {
     format!("{value} is not below {limit}")
 }
 
-fn next_on_host(launch: &Launch, regions: &[Region]) -> Result<()> {
+fn next_on_host(launch: &Launch, regions: &LiveRegions) -> Result<()> {
     let limit: u32 = bytemuck::pod_read_unaligned(&launch.arguments.values);
     let element = |region: usize, index: usize| (regions[region].address() as *mut u32).wrapping_add(index);
     (0..launch.geometry.items[0]).try_for_each(|index| {

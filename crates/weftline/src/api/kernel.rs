@@ -9,7 +9,8 @@ use super::grid::refuse_launch;
 use super::outcome::run_task_code;
 use super::unpack::Unpacker;
 use super::{Args, Device, Grid, Outcome};
-use crate::backend::{Code, Format, Launch, Parameter, Region};
+use crate::backend::host::LiveRegions;
+use crate::backend::{Code, Format, Launch, Parameter};
 use crate::engine::{Built, Variants};
 use crate::error::Result;
 use crate::exec::Label;
@@ -82,8 +83,8 @@ impl<A: Args> Kernel<A> {
     /// Rust code for the host device. It is called once per launch, with whole slices, and may use rayon.
     #[must_use]
     pub fn host<R: Outcome>(self, body: impl for<'a> Fn(Grid, A::View<'a>) -> R + Send + Sync + 'static) -> Self {
-        let call = move |launch: &Launch, regions: &[Region]| {
-            // SAFETY: those who call a `HostFunction` promise this of the regions, and `launch` refused overlapping writes.
+        let call = move |launch: &Launch, regions: &LiveRegions| {
+            // SAFETY: `LiveRegions` stands for this, and `launch` refused overlapping writes.
             run_task_code(|| unsafe {
                 Unpacker::with(launch, regions, |from| body(Grid::from_geometry(&launch.geometry), A::view(from)))
             })

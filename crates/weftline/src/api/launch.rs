@@ -12,8 +12,10 @@ use super::grid::refuse_launch;
 use super::outcome::run_task_code;
 use super::signature::Fit;
 use super::unpack::Unpacker;
-use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, checker, refusal, signature};
-use crate::backend::{Function, Geometry, Launch, Parameter, Region, Work, host};
+use super::{Args, Event, Grid, IntoArgs, Kernel, Outcome, Queue, refusal, signature};
+use crate::backend::host::LiveRegions;
+use crate::backend::{Function, Geometry, Launch, Parameter, Work, host};
+use crate::engine::lower::checker;
 use crate::engine::{Action, Built, Engine, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Label, Tally};
@@ -155,8 +157,8 @@ pub(super) fn host_task<A: Args, R: Outcome>(
 ) -> Result<Task> {
     // Never contended, since the replays of a graph run in order.
     let body = Mutex::new(body);
-    let function = Arc::new(host::function(Arc::new(move |launch: &Launch, regions: &[Region]| {
-        // SAFETY: those who call a `HostFunction` promise this of the regions, and overlapping writes are refused below.
+    let function = Arc::new(host::function(Arc::new(move |launch: &Launch, regions: &LiveRegions| {
+        // SAFETY: `LiveRegions` stands for this, and overlapping writes are refused below.
         run_task_code(|| unsafe { Unpacker::with(launch, regions, |from| body.lock()(A::view(from))) })
     })));
     let mut task = Task::new(0, label);

@@ -5,7 +5,6 @@ mod args;
 pub(crate) mod arrays;
 mod buffer;
 mod builder;
-mod checker;
 pub(crate) mod composite;
 mod device;
 mod dynamic;

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::access::Access;
-use super::{Args, Buffer, Device, Element, Event, Kernel, Queue, Reads, Writes, checker, label, refusal};
+use super::{Args, Buffer, Device, Element, Event, Kernel, Queue, Reads, Writes, label, refusal};
 use crate::backend::{Module, Work, no_variables};
+use crate::engine::lower::checker;
 use crate::engine::{Action, BufferCore, Task};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Label;

@@ -46,9 +46,20 @@ fn limits() -> Limits {
 }
 
 /// Rust code as a kernel. It catches its own panics.
+pub(crate) type HostFunction = Arc<dyn Fn(&Launch, &LiveRegions) -> Result<()> + Send + Sync>;
+
+/// Regions of live, initialised host memory that nothing else writes, nor reads where they are written.
 ///
-/// Calling it is sound only with live, initialised regions that nothing else writes, nor reads where they are written.
-pub(crate) type HostFunction = Arc<dyn Fn(&Launch, &[Region]) -> Result<()> + Send + Sync>;
+/// Only [`run`] makes one, so a [`HostFunction`] may rely on that, and safe code cannot call it on other memory.
+#[repr(transparent)]
+pub(crate) struct LiveRegions([Region]);
+
+impl std::ops::Deref for LiveRegions {
+    type Target = [Region];
+    fn deref(&self) -> &[Region] {
+        &self.0
+    }
+}
 
 /// Rust code in the form that [`run`] launches.
 pub(crate) fn function(body: HostFunction) -> Function {
@@ -65,7 +76,9 @@ pub(crate) unsafe fn run(command: &Command) -> Result<()> {
         Work::Nothing => {}
         Work::Launch(launch) => {
             let body = launch.function.native.downcast_ref::<HostFunction>();
-            body.ok_or_else(|| unsupported("device code"))?(launch, &command.regions)?;
+            // SAFETY: the two types have one layout, and the caller promises what `LiveRegions` stands for.
+            let regions = unsafe { &*(ptr::from_ref::<[Region]>(&command.regions) as *const LiveRegions) };
+            body.ok_or_else(|| unsupported("device code"))?(launch, regions)?;
         }
         // SAFETY: the caller gives this command the region to itself.
         Work::Fill(pattern) => unsafe { fill(start(0), command.regions[0].len, pattern) },

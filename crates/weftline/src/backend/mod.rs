@@ -140,6 +140,9 @@ pub(crate) enum HostMemory {
 }
 
 /// A driver's note of the point in a lane just after some command. Valid until it is released.
+///
+/// It may be a pointer. So every method that takes one is `unsafe`, with this contract: the marker came from a lane of that
+/// same device, and is not released before the method returns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Marker(pub usize);
 
@@ -207,13 +210,13 @@ pub(crate) trait Driver: Send + Sync {
     fn new_lane(&self, timed: bool) -> Result<Box<dyn Lane>>;
 
     /// Whether the marker has been reached. Never blocks. An error means that the device is lost.
-    fn is_reached(&self, marker: Marker) -> Result<bool>;
+    unsafe fn is_reached(&self, marker: Marker) -> Result<bool>;
 
     /// Blocks until the marker is reached, without holding up other threads. An error means that the device is lost.
-    fn wait(&self, marker: Marker) -> Result<()>;
+    unsafe fn wait(&self, marker: Marker) -> Result<()>;
 
     /// When the command behind a reached [`Mark::Timed`] marker ran, on the host's clock.
-    fn times(&self, marker: Marker) -> Option<Range<Instant>>;
+    unsafe fn times(&self, marker: Marker) -> Option<Range<Instant>>;
 
     /// # Safety
     /// The marker is not used again.
@@ -254,7 +257,7 @@ pub(crate) type NativeGraph = Option<Box<dyn Any + Send>>;
 /// them runs meanwhile. The commands themselves may be dropped as soon as the method returns.
 pub(crate) trait Lane: Send {
     /// Makes later commands wait for a flushed marker of another lane of this device.
-    fn wait_for(&mut self, marker: Marker) -> Result<()>;
+    unsafe fn wait_for(&mut self, marker: Marker) -> Result<()>;
 
     /// Sends one command, and gives a marker if `mark` asks for one. It never waits for the device.
     unsafe fn enqueue(&mut self, command: &Command, mark: Option<Mark>) -> Result<Option<Marker>>;

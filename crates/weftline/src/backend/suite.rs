@@ -133,8 +133,10 @@ impl Rig {
 
     pub fn finish(&mut self, marker: Marker) {
         self.lane.flush().unwrap();
-        self.driver.wait(marker).unwrap();
-        assert!(self.driver.is_reached(marker).unwrap());
+        // SAFETY: the marker is of this device, and has not been released.
+        unsafe { self.driver.wait(marker) }.unwrap();
+        // SAFETY: the marker is of this device, and has not been released.
+        assert!(unsafe { self.driver.is_reached(marker) }.unwrap());
         // SAFETY: tests give up the markers that they finish.
         unsafe { self.driver.release(marker) };
     }
@@ -238,7 +240,8 @@ pub(super) fn lanes_share_an_allocation_and_wait_for_each_other(rig: &mut Rig) {
         for (third, last) in last.iter_mut().enumerate() {
             let lane = &mut *lanes[(third + round) % 3];
             if let Some(marker) = *last {
-                lane.wait_for(marker).unwrap();
+                // SAFETY: the marker is of this device, and has not been released.
+                unsafe { lane.wait_for(marker) }.unwrap();
                 // SAFETY: it is replaced below.
                 unsafe { rig.driver.release(marker) };
             }
@@ -416,9 +419,11 @@ pub(super) fn timed_markers_lie_between_sending_and_waiting(rig: &mut Rig) {
         let before = Instant::now();
         let marker = send(&mut *rig.lane, &command, Some(Mark::Timed)).unwrap();
         rig.lane.flush().unwrap();
-        rig.driver.wait(marker).unwrap();
+        // SAFETY: the marker is of this device, and has not been released.
+        unsafe { rig.driver.wait(marker) }.unwrap();
         let (after, slack) = (Instant::now(), Duration::from_millis(1));
-        let ran = rig.driver.times(marker).unwrap();
+        // SAFETY: the marker is of this device, and has not been released.
+        let ran = unsafe { rig.driver.times(marker) }.unwrap();
         assert!(
             before - slack <= ran.start && ran.start < ran.end && ran.end <= after + slack,
             "{before:?} {ran:?} {after:?}"

@@ -53,15 +53,15 @@ impl Driver for Unusable {
         Err(self.cause.clone())
     }
 
-    fn is_reached(&self, _: Marker) -> Result<bool> {
+    unsafe fn is_reached(&self, _: Marker) -> Result<bool> {
         Err(self.cause.clone())
     }
 
-    fn wait(&self, _: Marker) -> Result<()> {
+    unsafe fn wait(&self, _: Marker) -> Result<()> {
         Err(self.cause.clone())
     }
 
-    fn times(&self, _: Marker) -> Option<Range<Instant>> {
+    unsafe fn times(&self, _: Marker) -> Option<Range<Instant>> {
         None
     }
 

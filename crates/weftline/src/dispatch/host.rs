@@ -10,7 +10,7 @@ use weftline_ir::pass::{self, Argument, Edge, LEAF, Pass, Repeated, Stage, Word}
 use weftline_ir::{Parameter, Site};
 
 use super::Instance;
-use crate::backend::host::HostFunction;
+use crate::backend::host::{HostFunction, LiveRegions};
 use crate::backend::{Launch, Region};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -97,7 +97,7 @@ pub(super) fn explain(kernel: &str, site: &Site, values: [u64; 2]) -> String {
 pub(super) fn function(pass: Pass, instances: Vec<&'static Instance>) -> HostFunction {
     let mut starts = vec![0];
     pass.values.iter().for_each(|ty| starts.push(starts[starts.len() - 1] + ty.size()));
-    Arc::new(move |launch: &Launch, regions: &[Region]| {
+    Arc::new(move |launch: &Launch, regions: &LiveRegions| {
         let running = Running { regions, values: &launch.arguments.values, starts: &starts, instances: &instances };
         let mut outcome = Ok(());
         Repeated::for_each(&pass.stages, &mut |stage| {

@@ -15,6 +15,7 @@ use shuttle::thread;
 
 use super::*;
 use crate::backend::cache::DiskCache;
+use crate::backend::host::LiveRegions;
 use crate::backend::{host, *};
 use crate::error::{Error, ErrorKind};
 use crate::ids::Edge;
@@ -87,7 +88,7 @@ impl Driver for Toy {
         Ok(Box::new(ToyLane(self.queue.clone())))
     }
 
-    fn is_reached(&self, marker: Marker) -> Result<bool> {
+    unsafe fn is_reached(&self, marker: Marker) -> Result<bool> {
         let mut queue = self.queue.lock().unwrap();
         assert!(!queue.released.contains(&marker.0), "a released marker was used");
         if queue.breaks_at == Some(queue.done) {
@@ -101,14 +102,15 @@ impl Driver for Toy {
         Ok(queue.done >= marker.0)
     }
 
-    fn wait(&self, marker: Marker) -> Result<()> {
-        while !self.is_reached(marker)? {
+    unsafe fn wait(&self, marker: Marker) -> Result<()> {
+        // SAFETY: the caller's promise.
+        while !unsafe { self.is_reached(marker) }? {
             thread::yield_now();
         }
         Ok(())
     }
 
-    fn times(&self, _: Marker) -> Option<Range<Instant>> {
+    unsafe fn times(&self, _: Marker) -> Option<Range<Instant>> {
         let start = Instant::now();
         Some(start..start + Duration::from_micros(1))
     }
@@ -121,7 +123,7 @@ impl Driver for Toy {
 }
 
 impl Lane for ToyLane {
-    fn wait_for(&mut self, marker: Marker) -> Result<()> {
+    unsafe fn wait_for(&mut self, marker: Marker) -> Result<()> {
         assert!(!self.0.lock().unwrap().released.contains(&marker.0), "a released marker was waited for");
         Ok(())
     }
@@ -242,7 +244,7 @@ fn blocked_tasks_never_starve_the_one_that_frees_them() {
 /// A function that the host threads have seen to be short. `body` gets the number of each later call, from 0.
 fn short_function(exec: &Executor, body: impl Fn(usize) -> Result<()> + Send + Sync + 'static) -> Arc<Function> {
     let calls = AtomicUsize::new(0);
-    let counted = move |_: &Launch, _: &[Region]| calls.fetch_add(1, Relaxed).checked_sub(1).map_or(Ok(()), &body);
+    let counted = move |_: &Launch, _: &LiveRegions| calls.fetch_add(1, Relaxed).checked_sub(1).map_or(Ok(()), &body);
     let function = Arc::new(host::function(Arc::new(counted)));
     exec.wait(&submit(exec, &Scope::new(), Site::Host, &function, &[]));
     function

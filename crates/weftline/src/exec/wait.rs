@@ -28,7 +28,8 @@ pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
             return sleep_until_done(shared, ticket);
         };
         drop(state);
-        let reached = shared.ports()[device].driver.wait(marker);
+        // SAFETY: a marker is not released while it is borrowed.
+        let reached = unsafe { shared.ports()[device].driver.wait(marker) };
 
         let mut state = shared.lock();
         state.device_mut(device).return_marker(marker);

@@ -4,18 +4,12 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 use std::sync::OnceLock;
 
+use super::constants::{NOT_SUPPORTED, SUCCESS};
 use crate::backend::symbols::{self, symbols};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::libraries;
 
 pub(super) type Status = i32;
-
-pub(super) const SUCCESS: Status = 0;
-pub(super) const INVALID_VALUE: Status = 1;
-pub(super) const NO_BINARY_FOR_GPU: Status = 209;
-pub(super) const NOT_FOUND: Status = 500;
-pub(super) const NOT_READY: Status = 600;
-pub(super) const NOT_SUPPORTED: Status = 801;
 
 /// Any object of the driver's. It may be used from any thread, and whoever holds it says when it is destroyed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

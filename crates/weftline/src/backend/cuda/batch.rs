@@ -19,6 +19,7 @@ use super::launch::Encoder;
 use crate::backend::fault_records::RECORD_BYTES;
 use crate::backend::{Command, MAX_BATCH, Work};
 use crate::error::Result;
+use crate::optimisations::Optimisations;
 
 /// Launching a chain costs less than one plain launch does, so even two pay.
 const SHORTEST_CHAIN: usize = 2;
@@ -61,9 +62,15 @@ pub(super) struct Chains {
     /// How often each sequence has come; `usize::MAX` once it has earned a chain.
     sightings: FxHashMap<Key, usize>,
     earned_nodes: usize,
+    /// No sequence ever earns a chain.
+    only_general: bool,
 }
 
 impl Chains {
+    pub fn new() -> Self {
+        Self { only_general: !Optimisations::for_backend().cuda_sequences, ..Self::default() }
+    }
+
     /// Makes chains hold the run, and sends nothing. `None` if they cannot. `records` is the address of the lane's
     /// fault records, if any launch takes one.
     pub fn prepare(
@@ -126,6 +133,9 @@ impl Chains {
 
     /// Counts a sighting, and gives the sequence's own chain if it has come more than `often` times.
     fn earned(&mut self, kernels: &[usize], often: usize) -> Option<Key> {
+        if self.only_general {
+            return None;
+        }
         let mut hasher = FxHasher::default();
         kernels.iter().for_each(|kernel| hasher.write_usize(*kernel));
         let key = Key { length: kernels.len(), kernels: Some(hasher.finish()) };

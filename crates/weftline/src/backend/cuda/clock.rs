@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::api::{Handle, call, get};
+use super::constants::WITH_TIMING;
 use super::context::{Primary, Purpose};
-use super::markers::{WITH_TIMING, is_reached};
+use super::markers::is_reached;
 use crate::error::Result;
 
 const RENEW_AFTER: Duration = Duration::from_millis(100);

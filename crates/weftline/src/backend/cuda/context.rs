@@ -5,16 +5,15 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use super::api::{Api, Handle, SUCCESS, call, get};
+use super::api::{Api, Handle, call, get};
 use super::clock::Clock;
+use super::constants::{CAPTURE_MODE_RELAXED, NON_BLOCKING, SUCCESS};
 use super::faults::ContextFaults;
 use super::markers::Events;
 use super::memory::Memory;
 use super::peers::Peers;
 use super::retired::Retired;
 use crate::error::Result;
-
-const CAPTURE_MODE_RELAXED: u32 = 2;
 
 /// Never released: a device is found once, and the driver ends the context with the process.
 pub(super) struct Context {
@@ -96,7 +95,6 @@ impl Primary {
 
     /// A stream that does not wait for the default stream. The context must be current.
     pub fn new_stream(&self, purpose: Purpose) -> Result<Handle> {
-        const NON_BLOCKING: u32 = 1;
         // Lower is more urgent, and the driver clamps it to what the device has.
         let priority = if purpose == Purpose::Lane { 0 } else { -100 };
         let api = self.api;

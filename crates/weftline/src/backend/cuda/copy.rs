@@ -1,14 +1,13 @@
 //! Fills and copies in the driver's terms.
 
 use super::api::{Api, Handle, Memcpy3d, Memcpy3dSide, MemsetNode, call};
+use super::constants::{MEMORY_TYPE_DEVICE, MEMORY_TYPE_HOST};
 use super::context::Context;
 use crate::backend::{Pattern, Pitched, Region, Route};
 use crate::error::Result;
 
 /// `CU_DEVICE_ATTRIBUTE_MAX_PITCH` of every device that CUDA 12 supports.
 const MAX_PITCH: usize = i32::MAX as usize;
-const MEMORY_TYPE_HOST: u32 = 1;
-const MEMORY_TYPE_DEVICE: u32 = 2;
 
 pub(super) fn fill_node(pattern: &Pattern, to: &Region) -> MemsetNode {
     // A graph's node takes a new value but no new element size, so that depends on the region wherever it can.

@@ -10,6 +10,10 @@ use parking_lot::Mutex;
 use weftline_launch::Limits;
 
 use super::api::{Api, call, get};
+use super::constants::{
+    CAPABILITY_MAJOR, CAPABILITY_MINOR, CLOCK_KHZ, COMPUTE_MODE, HAS_COOPERATIVE_LAUNCH, HAS_MEMORY_POOLS, MAX_BLOCK_X,
+    MAX_GRID_X, MAX_SHARED_BYTES, MAX_SHARED_BYTES_ON_REQUEST, MAX_THREADS, MULTIPROCESSORS, REGISTER_PORTABLE,
+};
 use super::context::{Context, Current};
 use super::kernel::Kernel;
 use super::lane::CudaLane;
@@ -23,20 +27,6 @@ use crate::backend::{
 };
 use crate::error::{Error, ErrorKind, Result};
 
-// `CUdevice_attribute`. Those for X are followed by their Y and Z.
-const MAX_THREADS: u32 = 1;
-const MAX_BLOCK_X: u32 = 2;
-const MAX_GRID_X: u32 = 5;
-const MAX_SHARED_BYTES: u32 = 8;
-const CLOCK_KHZ: u32 = 13;
-const MULTIPROCESSORS: u32 = 16;
-const COMPUTE_MODE: u32 = 20;
-const CAPABILITY_MAJOR: u32 = 75;
-const CAPABILITY_MINOR: u32 = 76;
-const HAS_COOPERATIVE_LAUNCH: u32 = 95;
-const MAX_SHARED_BYTES_ON_REQUEST: u32 = 97;
-const HAS_MEMORY_POOLS: u32 = 115;
-
 pub(super) const DIALECT: Dialect = Dialect {
     modules: &[Format::CudaBinary, Format::Ptx],
     source: Format::Cuda,
@@ -45,9 +35,6 @@ pub(super) const DIALECT: Dialect = Dialect {
     has_grid_offset: false,
     is_strict: false,
 };
-
-/// Pinned for every context, not only the current one.
-const REGISTER_PORTABLE: u32 = 1;
 
 pub(super) struct CudaDriver {
     api: &'static Api,
@@ -219,7 +206,7 @@ impl Driver for CudaDriver {
         Ok(Box::new(CudaLane::new(context)?))
     }
 
-    fn is_reached(&self, marker: Marker) -> Result<bool> {
+    unsafe fn is_reached(&self, marker: Marker) -> Result<bool> {
         let (context, _current) = self.enter()?;
         let is_reached = markers::is_reached(self.api, markers::events(marker).1)?;
         if is_reached {
@@ -228,13 +215,13 @@ impl Driver for CudaDriver {
         Ok(is_reached)
     }
 
-    fn wait(&self, marker: Marker) -> Result<()> {
+    unsafe fn wait(&self, marker: Marker) -> Result<()> {
         let (context, _current) = self.enter()?;
         markers::wait(self.api, markers::events(marker).1)?;
         self.flush_printed(context, marker)
     }
 
-    fn times(&self, marker: Marker) -> Option<Range<Instant>> {
+    unsafe fn times(&self, marker: Marker) -> Option<Range<Instant>> {
         let ((context, _current), (start, end)) = (self.enter().ok()?, markers::events(marker));
         context.clock.between(start?, end)
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::api::{Api, Handle, SUCCESS, Status};
+use super::api::{Api, Handle, Status};
+use super::constants::SUCCESS;
 use super::device::DIALECT;
 use crate::backend::unusable::Unusable;
 use crate::backend::{Backend, Driver};

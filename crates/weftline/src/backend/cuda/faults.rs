@@ -9,6 +9,7 @@ use std::ptr::{null, null_mut};
 use std::sync::{Arc, OnceLock};
 
 use super::api::{Api, Handle, call, get};
+use super::constants::PORTABLE_AND_MAPPED;
 use crate::backend::fault_records::{LaneRecords, Lease, PAGE_RECORDS, Page, PagePool, RECORD_BYTES, explainer};
 use crate::backend::{Command, FaultReport, Work};
 use crate::error::Result;
@@ -17,8 +18,6 @@ use crate::error::Result;
 /// item that faults then makes an atomic operation across the bus, which would take minutes over a large grid.
 const DIRECT_ITEMS: usize = 4096;
 const COLLECTOR_GROUP: usize = 128;
-/// `CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP`. With unified addressing, kernels use the host's pointer.
-const PORTABLE_AND_MAPPED: u32 = 3;
 
 /// Item `i < count` moves `scratch[i]` to `host[i]`, if it holds a fault. It is PTX so that it needs no NVRTC.
 const COLLECTOR: &CStr = c"

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::api::{Handle, call, get};
+use super::constants::COOPERATIVE;
 use super::context::Primary;
 use super::copy::{copy_node, fill_node};
 use super::kernel::Kernel;
@@ -10,9 +11,6 @@ use super::launch::{Encoded, Encoder};
 use crate::backend::fault_records::RECORD_BYTES;
 use crate::backend::{Command, Route, Work};
 use crate::error::{Error, ErrorKind, Result};
-
-/// `CU_LAUNCH_ATTRIBUTE_COOPERATIVE`. Its value is the first `int` of a union of 64 bytes.
-const COOPERATIVE: u32 = 2;
 
 /// Every method needs the context to be current. A patch changes only later launches, so none waits for the device.
 pub(super) struct Graph {

@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use weftline_launch::Limits;
 
-use super::api::{Api, Handle, INVALID_VALUE, SUCCESS, call, get};
+use super::api::{Api, Handle, call, get};
+use super::constants::{
+    INVALID_VALUE, KERNEL_MAX_THREADS, MAX_DYNAMIC_SHARED_BYTES, REQUIRED_CLUSTER_WIDTH, STATIC_SHARED_BYTES, SUCCESS,
+};
 use crate::backend::{Function, Module};
 use crate::error::{Error, ErrorKind, Result};
-
-// `CUfunction_attribute`.
-const MAX_THREADS: u32 = 0;
-const STATIC_SHARED_BYTES: u32 = 1;
-const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
-const REQUIRED_CLUSTER_WIDTH: u32 = 11;
 
 /// A [`Function`] holds it in an `Arc`, and so does each graph that names it.
 pub(super) struct Kernel {
@@ -34,7 +31,7 @@ impl Kernel {
         unsafe {
             call!(api.cuFuncLoad(function))?;
             let attribute = |name| get!(api.cuFuncGetAttribute(name, function)).map(|value: i32| value as usize);
-            limits.max_group_items = attribute(MAX_THREADS)?;
+            limits.max_group_items = attribute(KERNEL_MAX_THREADS)?;
             limits.static_local_bytes = attribute(STATIC_SHARED_BYTES)? as u64;
             let has_clusters = attribute(REQUIRED_CLUSTER_WIDTH).is_ok_and(|width| width > 0);
             // Without this, a launch may have only 48 KiB. It is a bound, and costs a launch that uses less nothing.

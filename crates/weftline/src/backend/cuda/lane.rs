@@ -40,7 +40,7 @@ impl CudaLane {
             stream,
             faults,
             encoder: Encoder::default(),
-            chains: Chains::default(),
+            chains: Chains::new(),
             locals: Vec::new(),
         })
     }
@@ -146,7 +146,7 @@ struct Recorded {
 struct Refused;
 
 impl Lane for CudaLane {
-    fn wait_for(&mut self, marker: Marker) -> Result<()> {
+    unsafe fn wait_for(&mut self, marker: Marker) -> Result<()> {
         let (api, _current) = (self.api, self.context.primary.enter()?);
         // SAFETY: the stream is live. It waits for what the event stands for now, however that is used later.
         unsafe { call!(api.cuStreamWaitEvent(self.stream, markers::events(marker).1, 0)) }

@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::api::{Api, Handle, NOT_READY, SUCCESS, get};
+use super::api::{Api, Handle, get};
+use super::constants::{NOT_READY, SUCCESS, WITH_TIMING, WITHOUT_TIMING};
 use crate::backend::{Mark, Marker};
 use crate::error::{Error, ErrorKind, Result};
 
 const TIMED: usize = 1;
-pub(super) const WITH_TIMING: u32 = 0;
-const WITHOUT_TIMING: u32 = 2;
 
 /// Markers that are free for use. None is ever destroyed, and an event may be recorded again while it is pending.
 #[derive(Default)]

@@ -4,11 +4,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::api::{Handle, Location, PoolProperties, call, get};
+use super::constants::{ALLOCATION_TYPE_PINNED, POOL_RELEASE_THRESHOLD};
 use super::context::{Primary, Purpose};
 use crate::error::{ErrorKind, Result};
-
-const ALLOCATION_TYPE_PINNED: u32 = 1;
-const POOL_RELEASE_THRESHOLD: u32 = 4;
 
 /// Every method needs the context to be current.
 pub(super) struct Memory {

@@ -8,6 +8,7 @@ mod batch;
 mod binary;
 mod clock;
 mod compile;
+mod constants;
 mod context;
 mod copy;
 mod device;

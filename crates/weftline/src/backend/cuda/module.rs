@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weftline_launch::Limits;
 
-use super::api::{Handle, NO_BINARY_FOR_GPU, NOT_FOUND, call, get};
+use super::api::{Handle, call, get};
 use super::compile::{Image, Request};
+use super::constants::{NO_BINARY_FOR_GPU, NOT_FOUND};
 use super::context::Context;
 use super::kernel::Kernel;
 use super::nvrtc::Target;

@@ -7,7 +7,8 @@ use std::ptr::null;
 
 use parking_lot::Mutex;
 
-use super::api::{Handle, SUCCESS, Status};
+use super::api::{Handle, Status};
+use super::constants::SUCCESS;
 use super::standard;
 use crate::backend::symbols::{self, c_string, from_c, symbols};
 use crate::error::{Error, ErrorKind, Result};

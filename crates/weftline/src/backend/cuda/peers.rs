@@ -3,12 +3,9 @@
 use parking_lot::Mutex;
 
 use super::api::{Handle, Location, PoolAccess, call, get};
+use super::constants::{ACCESS_READ_WRITE, POINTER_DEVICE_ORDINAL, POINTER_POOL};
 use super::context::Primary;
 use crate::error::Result;
-
-const POINTER_DEVICE_ORDINAL: u32 = 9;
-const POINTER_POOL: u32 = 17;
-const ACCESS_READ_WRITE: u32 = 3;
 
 /// The ordinal and the primary context of each device that this one has copied from.
 #[derive(Default)]

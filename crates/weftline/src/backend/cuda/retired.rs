@@ -2,7 +2,8 @@
 
 use parking_lot::Mutex;
 
-use super::api::{Api, Handle, NOT_READY};
+use super::api::{Api, Handle};
+use super::constants::NOT_READY;
 
 /// With this many waiting, their memory matters more than a wait for the device.
 const TOO_MANY: usize = 256;

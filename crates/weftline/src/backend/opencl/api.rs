@@ -177,7 +177,7 @@ pub(super) struct Failure {
     pub status: Status,
 }
 
-pub(super) type Outcome<T = ()> = Result<T, Failure>;
+pub(super) type ClResult<T = ()> = Result<T, Failure>;
 
 impl Failure {
     #[cold]
@@ -210,7 +210,7 @@ impl std::fmt::Display for Failure {
 }
 
 #[inline]
-pub(super) fn check(call: &'static str, status: Status) -> Outcome {
+pub(super) fn check(call: &'static str, status: Status) -> ClResult {
     if status == CL_SUCCESS { Ok(()) } else { Err(Failure { call, status }) }
 }
 
@@ -241,12 +241,12 @@ macro_rules! info {
 }
 pub(super) use {call, create, info};
 
-pub(super) fn value<T: Pod>(query: impl Fn(usize, Out, *mut usize) -> Outcome) -> Outcome<T> {
+pub(super) fn value<T: Pod>(query: impl Fn(usize, Out, *mut usize) -> ClResult) -> ClResult<T> {
     let mut value = T::zeroed();
     query(size_of::<T>(), (&raw mut value).cast(), null_mut()).map(|()| value)
 }
 
-pub(super) fn values<T: Pod>(query: impl Fn(usize, Out, *mut usize) -> Outcome) -> Outcome<Vec<T>> {
+pub(super) fn values<T: Pod>(query: impl Fn(usize, Out, *mut usize) -> ClResult) -> ClResult<Vec<T>> {
     let mut size = 0;
     query(0, null_mut(), &mut size)?;
     let mut values = vec![T::zeroed(); size.div_ceil(size_of::<T>())];
@@ -256,7 +256,7 @@ pub(super) fn values<T: Pod>(query: impl Fn(usize, Out, *mut usize) -> Outcome) 
     Ok(values)
 }
 
-pub(super) fn text(query: impl Fn(usize, Out, *mut usize) -> Outcome) -> Outcome<String> {
+pub(super) fn text(query: impl Fn(usize, Out, *mut usize) -> ClResult) -> ClResult<String> {
     values(query).map(|bytes| from_c(&bytes))
 }
 

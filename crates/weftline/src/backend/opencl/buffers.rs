@@ -10,7 +10,7 @@ use opencl_sys::*;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::api::{Api, Failure, Handle, Object, Outcome, call, create};
+use super::api::{Api, ClResult, Failure, Handle, Object, call, create};
 use super::context::{Context, Session};
 use super::facts::{Facts, PROVEN_FROM};
 use super::markers::is_complete;
@@ -31,7 +31,7 @@ struct Use {
     writes: bool,
 }
 
-pub(super) fn allocate(api: &Api, facts: &Facts, session: &Session, bytes: usize) -> Outcome<Allocation> {
+pub(super) fn allocate(api: &Api, facts: &Facts, session: &Session, bytes: usize) -> ClResult<Allocation> {
     let context = &session.context;
     let object = if facts.is_cpu {
         zeroed(api, context, bytes)?
@@ -46,7 +46,7 @@ pub(super) fn allocate(api: &Api, facts: &Facts, session: &Session, bytes: usize
 }
 
 /// A CPU driver's memory is the process's own heap, and a discarded range can be read before it is written.
-fn zeroed(api: &Api, context: &Context, bytes: usize) -> Outcome<Object> {
+fn zeroed(api: &Api, context: &Context, bytes: usize) -> ClResult<Object> {
     // SAFETY: the zeros are as long as the buffer, and the driver has copied them when it returns.
     unsafe {
         let zeros = libc::calloc(bytes, 1);
@@ -61,7 +61,7 @@ fn zeroed(api: &Api, context: &Context, bytes: usize) -> Outcome<Object> {
 }
 
 /// Writes a new buffer's first byte, and waits for that.
-pub(super) fn touch(api: &Api, session: &Session, buffer: &Object) -> Outcome {
+pub(super) fn touch(api: &Api, session: &Session, buffer: &Object) -> ClResult {
     let (queue, zero) = (session.queue.raw(), 0u8);
     let from = &raw const zero as usize;
     // SAFETY: no buffer is empty, and the write blocks.
@@ -110,7 +110,7 @@ unsafe fn used_by(command: &Command) -> impl Iterator<Item = (&Buffer, bool)> {
 }
 
 /// Makes `queue` wait for the commands of other queues that this one may not run beside.
-pub(super) unsafe fn order(api: &Api, queue: &Arc<Object>, command: &Command) -> Outcome {
+pub(super) unsafe fn order(api: &Api, queue: &Arc<Object>, command: &Command) -> ClResult {
     // SAFETY: the caller's promise, and each use holds a reference to its queue and its event.
     unsafe {
         for (buffer, writes) in used_by(command) {
@@ -164,7 +164,7 @@ impl View {
         region: &Region,
         all: &[Region],
         max_bytes: u64,
-    ) -> Outcome<Self> {
+    ) -> ClResult<Self> {
         let Region { offset, len, .. } = *region;
         // A buffer may not be used beside a sub-buffer of it, if either is written.
         let is_alone = all.iter().filter(|other| other.allocation == region.allocation).count() == 1;
@@ -200,7 +200,7 @@ impl View {
         region.written && matches!(self, Self::Bounce(_))
     }
 
-    pub unsafe fn copy_back(&self, api: &Api, queue: Handle, region: &Region) -> Outcome {
+    pub unsafe fn copy_back(&self, api: &Api, queue: Handle, region: &Region) -> ClResult {
         let Region { offset, len, .. } = *region;
         // SAFETY: the caller's promise, and the bounce buffer is as long as the region.
         unsafe {

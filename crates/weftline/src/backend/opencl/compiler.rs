@@ -5,7 +5,7 @@ use std::ptr::{null, null_mut};
 
 use opencl_sys::*;
 
-use super::api::{Failure, Handle, Object, Outcome, call, check, create, info};
+use super::api::{ClResult, Failure, Handle, Object, call, check, create, info};
 use super::device::Device;
 use super::spirv;
 use crate::backend::symbols::c_string;
@@ -56,7 +56,7 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn build(&self, created: Outcome<Object>) -> Result<Object> {
+    fn build(&self, created: ClResult<Object>) -> Result<Object> {
         let (api, id) = (self.device.api, self.device.facts.id.0);
         let program = created.map_err(|failure| refusal(self.device, failure))?;
         // SAFETY: the device is one of the program's, and the options end in NUL.

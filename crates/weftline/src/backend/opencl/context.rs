@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use parking_lot::Mutex;
 
-use super::api::{Api, Handle, Id, Object, Outcome, create};
+use super::api::{Api, ClResult, Handle, Id, Object, create};
 use super::svm::Allocations;
 use super::widening::Histories;
 
@@ -37,7 +37,7 @@ impl Family {
     }
 
     /// A failure is not remembered: the device may only be full for now.
-    pub fn context(&self, api: &'static Api) -> Outcome<Arc<Context>> {
+    pub fn context(&self, api: &'static Api) -> ClResult<Arc<Context>> {
         let mut slot = self.context.lock();
         if let Some(context) = &*slot {
             return Ok(context.clone());
@@ -72,13 +72,13 @@ impl Context {
         self.object.raw()
     }
 
-    pub fn new_queue(&self, api: &Api, device: Id, timed: bool) -> Outcome<Object> {
+    pub fn new_queue(&self, api: &Api, device: Id, timed: bool) -> ClResult<Object> {
         let properties = if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 };
         // SAFETY: the device is one of this context's.
         unsafe { create!(api.clCreateCommandQueue(self.raw(), device.0, properties), clReleaseCommandQueue) }
     }
 
-    pub fn new_buffer(&self, api: &Api, flags: u64, bytes: usize) -> Outcome<Object> {
+    pub fn new_buffer(&self, api: &Api, flags: u64, bytes: usize) -> ClResult<Object> {
         // SAFETY: no host memory is given, and the driver refuses flags that need some.
         unsafe { create!(api.clCreateBuffer(self.raw(), flags, bytes, null_mut()), clReleaseMemObject) }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use opencl_sys::*;
 use parking_lot::Mutex;
 
-use super::api::{Api, Failure, NVIDIA_FAULT, Object, Outcome, call, check};
+use super::api::{Api, ClResult, Failure, NVIDIA_FAULT, Object, call, check};
 use super::buffers;
 use super::context::{Family, Session};
 use super::downloads::Downloads;
@@ -104,7 +104,7 @@ impl Device {
     }
 
     /// A mapped buffer is the only pinned memory that OpenCL offers.
-    fn map_pinned(&self, session: &Session, bytes: usize) -> Outcome<*mut u8> {
+    fn map_pinned(&self, session: &Session, bytes: usize) -> ClResult<*mut u8> {
         // No alignment is promised for a mapping, so there is room to align it.
         let (api, bytes) = (self.api, bytes.saturating_add(ALIGNMENT));
         let buffer = session.context.new_buffer(api, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes)?;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use opencl_sys::*;
 use weftline_launch::Limits;
 
-use super::api::{Api, CreateWithIl, Handle, Id, Outcome, call, info, make_one_call_at_a_time};
+use super::api::{Api, ClResult, CreateWithIl, Handle, Id, call, info, make_one_call_at_a_time};
 use super::context::Family;
 use super::device::Device;
 use super::driver::OpenClDriver;
@@ -78,7 +78,7 @@ pub(super) fn devices_through(api: &'static Api, choices: Choices) -> Result<Vec
     if drivers.is_empty() { Err(reasons.join("; ")) } else { Ok(drivers) }
 }
 
-fn list(query: impl Fn(u32, *mut Handle, *mut u32) -> Outcome) -> Outcome<Vec<Id>> {
+fn list(query: impl Fn(u32, *mut Handle, *mut u32) -> ClResult) -> ClResult<Vec<Id>> {
     let mut count = 0;
     query(0, null_mut(), &mut count)?;
     let mut handles = vec![null_mut(); count as usize];
@@ -89,7 +89,7 @@ fn list(query: impl Fn(u32, *mut Handle, *mut u32) -> Outcome) -> Outcome<Vec<Id
 }
 
 /// The inner error says why a device that answers cannot be used.
-fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result<(Description, Facts), String>> {
+fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> ClResult<Result<(Description, Facts), String>> {
     macro_rules! device {
         ($read:ident, $name:expr) => {
             // SAFETY: the driver gave this device, and the reader gives as much room as it says.
@@ -97,10 +97,10 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> Outcome<Result
         };
     }
     let text = |name| device!(text, name);
-    let uint = |name| -> Outcome<u32> { device!(value, name) };
-    let ulong = |name| -> Outcome<u64> { device!(value, name) };
-    let sizes = |name| -> Outcome<Vec<usize>> { device!(values, name) };
-    let size = |name| -> Outcome<usize> { device!(value, name) };
+    let uint = |name| -> ClResult<u32> { device!(value, name) };
+    let ulong = |name| -> ClResult<u64> { device!(value, name) };
+    let sizes = |name| -> ClResult<Vec<usize>> { device!(values, name) };
+    let size = |name| -> ClResult<usize> { device!(value, name) };
     // SAFETY: as for the device.
     let platform_text = |name| unsafe { info!(text, api.clGetPlatformInfo(platform.0, name)) };
 

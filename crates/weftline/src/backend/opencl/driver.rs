@@ -49,15 +49,15 @@ impl Driver for OpenClDriver {
         Ok(Box::new(OpenClLane::new(self.0.clone(), Box::new(Self(self.0.clone())), timed)?))
     }
 
-    fn is_reached(&self, marker: Marker) -> Result<bool> {
+    unsafe fn is_reached(&self, marker: Marker) -> Result<bool> {
         self.0.markers.is_reached(marker)
     }
 
-    fn wait(&self, marker: Marker) -> Result<()> {
+    unsafe fn wait(&self, marker: Marker) -> Result<()> {
         self.0.markers.wait(marker)
     }
 
-    fn times(&self, marker: Marker) -> Option<Range<Instant>> {
+    unsafe fn times(&self, marker: Marker) -> Option<Range<Instant>> {
         self.0.markers.times(marker)
     }
 

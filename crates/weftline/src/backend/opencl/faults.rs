@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use opencl_sys::{CL_FALSE, CL_MEM_READ_WRITE};
 
-use super::api::{Api, Handle, Object, Outcome, call};
+use super::api::{Api, ClResult, Handle, Object, call};
 use super::facts::Records;
 use super::kernel::Pointer;
 use crate::backend::cache::DiskCache;
@@ -83,7 +83,7 @@ impl LaneFaults {
         &mut self,
         (driver, shared): (&dyn Driver, &DeviceFaults),
         new_buffer: impl Fn(u64, usize) -> Result<Object>,
-        checked: impl Fn(Outcome) -> Result<()>,
+        checked: impl Fn(ClResult) -> Result<()>,
         queue: Handle,
         (index, command): (usize, &Command),
     ) -> Result<Pointer> {
@@ -137,7 +137,7 @@ impl LaneFaults {
     ///
     /// # Safety
     /// `queue` is the lane's live queue, and `event` is null or can be written.
-    pub unsafe fn download(&mut self, queue: Handle, event: *mut Handle) -> Outcome {
+    pub unsafe fn download(&mut self, queue: Handle, event: *mut Handle) -> ClResult {
         let (api, Some(Uncollected { page, offset, count })) = (self.api, self.uncollected.take()) else {
             return Ok(());
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use parking_lot::Mutex;
 
-use super::api::{Api, Failure, Handle, Object, Outcome, call, create, info};
+use super::api::{Api, ClResult, Failure, Handle, Object, call, create, info};
 use super::widening::History;
 use crate::backend::{Argument, Arguments, Geometry};
 
@@ -102,7 +102,7 @@ impl Kernel {
         arguments: &Arguments,
         mut pointers: impl Iterator<Item = Pointer> + Clone,
         event: *mut Handle,
-    ) -> Outcome {
+    ) -> ClResult {
         let mismatch = Failure { call: "clSetKernelArg", status: CL_INVALID_KERNEL_ARGS };
         let Objects { usual, for_views } = &mut *self.set.lock();
         let set = match (pointers.clone().next(), for_views) {
@@ -190,7 +190,7 @@ impl SetArguments {
         program: &Object,
         arguments: &Arguments,
         pointers: impl Iterator<Item = Pointer>,
-    ) -> Outcome {
+    ) -> ClResult {
         let parameters = arguments.list.iter().filter(|argument| !matches!(argument, Argument::Count(_)));
         let ranges = parameters.zip(&self.had_address).filter(|(argument, _)| **argument == Argument::Range);
         if ranges.zip(pointers).any(|((_, had_address), pointer)| *had_address && pointer.is_null()) {
@@ -201,7 +201,7 @@ impl SetArguments {
 
     /// A new object of the same kernel.
     #[cold]
-    fn blank_copy(&self, api: &Api, program: &Object) -> Outcome<Self> {
+    fn blank_copy(&self, api: &Api, program: &Object) -> ClResult<Self> {
         let old = self.object.raw();
         // SAFETY: both objects are live, and the driver ends the name with a NUL.
         let object = unsafe {
@@ -221,7 +221,7 @@ impl Slot {
     }
 
     #[inline]
-    fn change(&mut self, wanted: Self, set: impl FnOnce() -> Outcome) -> Outcome {
+    fn change(&mut self, wanted: Self, set: impl FnOnce() -> ClResult) -> ClResult {
         if *self != wanted || wanted == Self::Unknown {
             *self = Self::Unknown;
             set()?;
@@ -233,7 +233,7 @@ impl Slot {
 
 /// # Safety
 /// No other thread uses the kernel, and the buffer is live or null.
-unsafe fn set_buffer(api: &Api, kernel: Handle, index: u32, buffer: Handle) -> Outcome {
+unsafe fn set_buffer(api: &Api, kernel: Handle, index: u32, buffer: Handle) -> ClResult {
     // SAFETY: the caller's promise.
     unsafe { call!(api.clSetKernelArg(kernel, index, size_of::<Handle>(), (&raw const buffer).cast())) }
 }
@@ -242,7 +242,7 @@ unsafe fn set_buffer(api: &Api, kernel: Handle, index: u32, buffer: Handle) -> O
 ///
 /// # Safety
 /// No other thread uses the kernel.
-unsafe fn set_value(api: &Api, kernel: Handle, index: u32, value: &[u8]) -> Outcome {
+unsafe fn set_value(api: &Api, kernel: Handle, index: u32, value: &[u8]) -> ClResult {
     /// The largest built-in type, `long16`.
     #[repr(align(128))]
     struct Aligned([u8; 128]);

@@ -9,7 +9,7 @@ use std::time::Instant;
 use opencl_sys::{CL_FALSE, CL_INVALID_WORK_GROUP_SIZE, CL_OUT_OF_RESOURCES};
 use smallvec::SmallVec;
 
-use super::api::{Api, Handle, Object, Outcome, call};
+use super::api::{Api, ClResult, Handle, Object, call};
 use super::buffers::{self, View};
 use super::context::Context;
 use super::device::Device;
@@ -25,6 +25,7 @@ use crate::backend::{
     ParameterKind, Pattern, Pitched, Region, Route, Work,
 };
 use crate::error::{Error, ErrorKind, Result};
+use crate::optimisations::Optimisations;
 
 /// A copy up to this size takes less time than waking a driver's thread for it.
 const DIRECT_COPY_BYTES: usize = 64 << 10;
@@ -42,6 +43,7 @@ pub(super) struct OpenClLane {
     /// With fine-grained memory, the event of the last thing that was sent, if it has one.
     tail: Option<Object>,
     faults: LaneFaults,
+    optimisations: Optimisations,
 }
 
 // Every unsafe method here has the contract of `Lane::enqueue`. Each `event` is null, or receives the event that ends
@@ -52,11 +54,22 @@ impl OpenClLane {
         let queue = Queues::new(api, &device.facts, &context, timed).map_err(|failure| device.error(failure))?;
         let uses_svm = device.facts.memory != Memory::Buffers;
         let faults = LaneFaults::new(api, device.facts.fault_records);
-        Ok(Self { locals: Vec::new(), faults, queue, context, device, driver, api, uses_svm, tail: None })
+        Ok(Self {
+            optimisations: Optimisations::for_backend(),
+            locals: Vec::new(),
+            faults,
+            queue,
+            context,
+            device,
+            driver,
+            api,
+            uses_svm,
+            tail: None,
+        })
     }
 
     #[inline]
-    fn checked<T>(&self, outcome: Outcome<T>) -> Result<T> {
+    fn checked<T>(&self, outcome: ClResult<T>) -> Result<T> {
         outcome.map_err(|failure| self.device.error(failure))
     }
 
@@ -116,7 +129,7 @@ impl OpenClLane {
         let (device, context) = (&self.device, &self.context);
         let new_buffer =
             |flags, bytes| context.new_buffer(device.api, flags, bytes).map_err(|failure| device.error(failure));
-        let checked = |outcome: Outcome| outcome.map_err(|failure| device.error(failure));
+        let checked = |outcome: ClResult| outcome.map_err(|failure| device.error(failure));
         // SAFETY: these are all this lane's.
         unsafe {
             self.faults.watch((&*self.driver, &device.faults), new_buffer, checked, self.queue.raw(), (index, command))
@@ -207,7 +220,7 @@ impl OpenClLane {
         timed: bool,
     ) -> Result<Option<Object>> {
         // SAFETY: the caller's promise.
-        if !timed && unsafe { self.copy_directly(command) } {
+        if !timed && self.optimisations.opencl_direct_copies && unsafe { self.copy_directly(command) } {
             return Ok(self.tail.as_ref().filter(|_| wants_event).map(|tail| self.share(tail)));
         }
         self.tail = None;
@@ -301,9 +314,8 @@ impl OpenClLane {
 
     /// A launch takes views for all its ranges or for none.
     fn views_for(&self, launch: &Launch, regions: &[Region]) -> Option<SmallVec<[Pointer; 8]>> {
-        if !self.device.facts.pointers_are_dear
-            || !kernel_of(&launch.function).is_ok_and(|kernel| kernel.traits.takes_views)
-        {
+        let pays = self.device.facts.pointers_are_dear && self.optimisations.opencl_views;
+        if !pays || !kernel_of(&launch.function).is_ok_and(|kernel| kernel.traits.takes_views) {
             return None;
         }
         Some(self.context.svm.views_of(regions)?.into_iter().map(Pointer::View).collect())
@@ -366,7 +378,7 @@ impl OpenClLane {
         }
     }
 
-    unsafe fn fill(&self, pattern: &Pattern, to: &Region, event: *mut Handle) -> Outcome {
+    unsafe fn fill(&self, pattern: &Pattern, to: &Region, event: *mut Handle) -> ClResult {
         let (api, queue, Region { offset, len, .. }) = (self.api, self.queue.raw(), *to);
         // Drivers fill one pattern at a time, so the widest that fits is the fastest.
         let width = if (offset | len).is_multiple_of(4) { 4 } else { usize::from(pattern.width) };
@@ -382,7 +394,7 @@ impl OpenClLane {
         }
     }
 
-    unsafe fn copy(&self, route: Route, from: &Region, to: &Region, event: *mut Handle) -> Outcome {
+    unsafe fn copy(&self, route: Route, from: &Region, to: &Region, event: *mut Handle) -> ClResult {
         let (api, queue, len) = (self.api, self.queue.raw(), from.len);
         // SAFETY: the caller's promise; the route says which region is host memory and which a buffer.
         unsafe {
@@ -513,7 +525,7 @@ fn too_late_to_retry(error: Error) -> Error {
 }
 
 impl Lane for OpenClLane {
-    fn wait_for(&mut self, marker: Marker) -> Result<()> {
+    unsafe fn wait_for(&mut self, marker: Marker) -> Result<()> {
         let (api, event) = (self.api, self.device.markers.event(marker));
         self.queue.touch();
         self.tail = None;

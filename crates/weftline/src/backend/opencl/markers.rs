@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use opencl_sys::*;
 use parking_lot::Mutex;
 
-use super::api::{Api, Failure, Handle, Object, Outcome, call, info};
+use super::api::{Api, ClResult, Failure, Handle, Object, call, info};
 use super::facts::Waiting;
 use crate::backend::Marker;
 use crate::contention::spin_for;
@@ -131,7 +131,7 @@ impl Markers {
 
 /// # Safety
 /// The caller holds a reference to the event.
-pub(super) unsafe fn is_complete(api: &Api, event: Handle) -> Outcome<bool> {
+pub(super) unsafe fn is_complete(api: &Api, event: Handle) -> ClResult<bool> {
     // SAFETY: the caller's promise.
     let status: i32 = unsafe { info!(value, api.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS)) }?;
     match status {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use opencl_sys::*;
 
-use super::api::{Object, Outcome, info};
+use super::api::{ClResult, Object, info};
 use super::compiler::{self, Compiler};
 use super::device::Device;
 use super::types;
@@ -47,7 +47,7 @@ fn set_data_type(parameter: &mut Parameter, data_type: Option<Type>) {
     parameter.size = data_type.filter(|_| parameter.kind == ParameterKind::Value).map(|of| of.size);
 }
 
-fn query(device: &Device, kernel: &Object, index: u32) -> Outcome<Parameter> {
+fn query(device: &Device, kernel: &Object, index: u32) -> ClResult<Parameter> {
     let api = device.api;
     macro_rules! ask {
         ($read:ident, $name:expr) => {
@@ -59,7 +59,7 @@ fn query(device: &Device, kernel: &Object, index: u32) -> Outcome<Parameter> {
     let access: u32 = ask!(value, CL_KERNEL_ARG_ACCESS_QUALIFIER)?;
     let qualifiers: u64 = ask!(value, CL_KERNEL_ARG_TYPE_QUALIFIER)?;
     // SPIR-V need not hold names.
-    let known = |text: Outcome<String>| text.ok().filter(|text| !text.is_empty());
+    let known = |text: ClResult<String>| text.ok().filter(|text| !text.is_empty());
     let name = known(ask!(text, CL_KERNEL_ARG_NAME));
     let type_name =
         known(ask!(text, CL_KERNEL_ARG_TYPE_NAME)).map(|name| name.replace("unsigned ", "u").replace(" *", "*"));

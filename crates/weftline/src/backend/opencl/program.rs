@@ -5,7 +5,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use weftline_launch::Limits;
 
-use super::api::{Object, Outcome, info};
+use super::api::{ClResult, Object, info};
 use super::build_options;
 use super::compiler::{self, Compiler};
 use super::device::Device;
@@ -133,7 +133,7 @@ impl<'a> Request<'a> {
         let may_have = self.device.facts.version >= (2, 0)
             && (self.text.is_none()
                 || ["-cl-std=CL2", "-cl-std=CL3", "-cl-std=CLC++"].iter().any(|asks| self.options.contains(asks)));
-        let bytes = || -> Outcome<usize> {
+        let bytes = || -> ClResult<usize> {
             // SAFETY: the program was built for this device.
             unsafe {
                 info!(value, api.clGetProgramBuildInfo(program.raw(), id, CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE))
@@ -173,7 +173,7 @@ impl Module for Program {
 }
 
 /// Asked before any argument is set, since the driver adds `local` ones to the kernel's own use.
-fn limits(device: &Device, kernel: &Object) -> Outcome<Limits> {
+fn limits(device: &Device, kernel: &Object) -> ClResult<Limits> {
     let (api, id, kernel) = (device.api, device.facts.id.0, kernel.raw());
     let mut limits = device.description.limits.clone();
     // SAFETY: the kernel was built for this device.

@@ -6,10 +6,11 @@
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use super::api::{Api, Handle, Object, Outcome, call};
+use super::api::{Api, ClResult, Handle, Object, call};
 use super::context::Context;
 use super::facts::Facts;
 use super::markers::is_complete;
+use crate::optimisations::Optimisations;
 
 pub(super) struct Queues {
     api: &'static Api,
@@ -24,9 +25,9 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub fn new(api: &'static Api, facts: &Facts, context: &Context, timed: bool) -> Outcome<Self> {
+    pub fn new(api: &'static Api, facts: &Facts, context: &Context, timed: bool) -> ClResult<Self> {
         let queue = |profiling| context.new_queue(api, facts.id, profiling).map(Arc::new);
-        let has_two = timed && facts.profiling_is_dear;
+        let has_two = timed && facts.profiling_is_dear && Optimisations::for_backend().opencl_plain_queue;
         let is_profiling = timed && !has_two;
         Ok(Self {
             api,
@@ -54,7 +55,7 @@ impl Queues {
 
     /// Makes the right queue current for the next command.
     #[inline]
-    pub fn prepare(&mut self, timed: bool, is_native: bool) -> Outcome {
+    pub fn prepare(&mut self, timed: bool, is_native: bool) -> ClResult {
         if self.other.is_some() {
             let profiling = if is_native { *self.native_is_profiling.get_or_insert(timed) } else { timed };
             if profiling != self.is_profiling {
@@ -83,7 +84,7 @@ impl Queues {
         }
     }
 
-    fn switch(&mut self) -> Outcome {
+    fn switch(&mut self) -> ClResult {
         let (api, Some(other)) = (self.api, &mut self.other) else { return Ok(()) };
         // SAFETY: both queues are live, and `last` holds a reference to its event.
         unsafe {
@@ -106,7 +107,7 @@ impl Queues {
     }
 
     /// The other queue was flushed when the lane left it.
-    pub fn flush(&mut self) -> Outcome {
+    pub fn flush(&mut self) -> ClResult {
         let api = self.api;
         if !self.is_flushed {
             // SAFETY: the queue is live.

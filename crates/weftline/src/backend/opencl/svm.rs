@@ -8,11 +8,12 @@ use opencl_sys::*;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::api::{Api, Failure, Handle, Id, Object, Outcome, call, create};
+use super::api::{Api, ClResult, Failure, Handle, Id, Object, call, create};
 use super::facts::{ALIGNMENT, Facts, Memory, PROVEN_FROM};
 use super::slabs::{LARGEST_PIECE, SLAB_BYTES, Slabs};
 use super::views::Views;
 use crate::backend::{Allocation, Region};
+use crate::optimisations::Optimisations;
 
 /// The live allocations of a context.
 pub(super) struct Allocations {
@@ -42,7 +43,7 @@ impl Allocations {
         self.frees.load(Ordering::Acquire)
     }
 
-    pub fn allocate(&self, facts: &Facts, bytes: usize) -> Outcome<*mut u8> {
+    pub fn allocate(&self, facts: &Facts, bytes: usize) -> ClResult<*mut u8> {
         let grain = if facts.memory == Memory::FineSvm { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
         // SAFETY: the context is live, and the driver checks the rest.
         let attempt =
@@ -59,7 +60,7 @@ impl Allocations {
         Ok(memory)
     }
 
-    fn allocate_piece(&self, facts: &Facts, bytes: usize) -> Outcome<usize> {
+    fn allocate_piece(&self, facts: &Facts, bytes: usize) -> ClResult<usize> {
         let piece = self.slabs.lock().take(bytes);
         if let Some(piece) = piece {
             return Ok(piece);
@@ -68,9 +69,9 @@ impl Allocations {
         Ok(self.slabs.lock().take_from(slab, bytes))
     }
 
-    pub fn allocate_on_device(&self, facts: &Facts, queue: &Object, bytes: usize) -> Outcome<Allocation> {
+    pub fn allocate_on_device(&self, facts: &Facts, queue: &Object, bytes: usize) -> ClResult<Allocation> {
         let (api, queue) = (self.api, queue.raw());
-        let address = if facts.svm_is_dear && bytes <= LARGEST_PIECE {
+        let address = if facts.svm_is_dear && bytes <= LARGEST_PIECE && Optimisations::for_backend().opencl_slabs {
             self.allocate_piece(facts, bytes)?
         } else {
             self.allocate(facts, bytes)? as usize
@@ -115,7 +116,7 @@ impl Allocations {
 
     /// A buffer over the memory that holds an allocation, for libraries that take no pointers, and where the allocation
     /// starts in it. It lasts until the driver gets that memory back.
-    pub fn alias(&self, allocation: Allocation) -> Outcome<(Handle, usize)> {
+    pub fn alias(&self, allocation: Allocation) -> ClResult<(Handle, usize)> {
         let api = self.api;
         let whole = self.slabs.lock().slab_of(allocation.0).unwrap_or(allocation.0);
         let (mut live, start) = (self.live.lock(), allocation.0 - whole);

@@ -187,8 +187,10 @@ fn timed_and_plain_commands_stay_in_order_and_native_calls_see_one_queue() {
             (0..60).filter(|by| by % 10 != first_native).fold(0u32, |x, by| x.wrapping_mul(3).wrapping_add(by));
         assert_eq!((rig.download::<u32>(x), seen.lock().len()), (vec![expected], 1));
         for marker in timed {
-            rig.driver.wait(marker).unwrap();
-            assert!(rig.driver.times(marker).is_some());
+            // SAFETY: the marker is of this device, and has not been released.
+            unsafe { rig.driver.wait(marker) }.unwrap();
+            // SAFETY: the marker is of this device, and has not been released.
+            assert!(unsafe { rig.driver.times(marker) }.is_some());
             rig.finish(marker);
         }
     }
@@ -216,7 +218,8 @@ fn an_upload_from_unpinned_memory_is_sent_only_once_its_source_has_come_down() {
             let marker = suite::send(&mut *first.lane, &Command::default(), Some(Mark::Done)).unwrap();
             first.lane.flush().unwrap();
             let uploader = if crosses_lanes { &mut second } else { &mut first };
-            uploader.lane.wait_for(marker).unwrap();
+            // SAFETY: the marker is of this device, and has not been released.
+            unsafe { uploader.lane.wait_for(marker) }.unwrap();
             uploader.send(&command(Work::Copy(Route::Up), &[host(1), y]));
             // SAFETY: the cell is live, and the download that writes it has ended.
             let when_sent = unsafe { start.add(1).read_volatile() };

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::api::{Api, Handle, Object, Outcome};
+use super::api::{Api, ClResult, Handle, Object};
 use super::markers::is_complete;
 use crate::backend::Geometry;
 
@@ -66,8 +66,8 @@ impl History {
         queue: Handle,
         geometry: &Geometry,
         event: *mut Handle,
-        enqueue: impl FnOnce(&[Handle], *mut Handle) -> Outcome,
-    ) -> Outcome {
+        enqueue: impl FnOnce(&[Handle], *mut Handle) -> ClResult,
+    ) -> ClResult {
         let shape = (geometry.items, geometry.group, geometry.offset != [0; 3]);
         let is_new = self.last_shape != Some(*geometry) && !self.shapes.contains(&shape);
         let own = self.latest.iter().position(|(address, _)| *address == queue.addr());

@@ -162,7 +162,7 @@ impl Driver for SimDriver {
         Ok(Box::new(SimLane::new(self.world.clone(), self.device, lane, timed)))
     }
 
-    fn is_reached(&self, marker: Marker) -> Result<bool> {
+    unsafe fn is_reached(&self, marker: Marker) -> Result<bool> {
         let mut state = self.world.lock();
         let (_, clock) = state.place(self.device, marker)?;
         if state.random.bool() {
@@ -173,7 +173,7 @@ impl Driver for SimDriver {
         self.conclude(&mut state, &clock)
     }
 
-    fn wait(&self, marker: Marker) -> Result<()> {
+    unsafe fn wait(&self, marker: Marker) -> Result<()> {
         let mut state = self.world.lock();
         let (lane, clock) = state.place(self.device, marker)?;
         // A blocking call flushes, as in OpenCL.
@@ -188,7 +188,7 @@ impl Driver for SimDriver {
         }
     }
 
-    fn times(&self, marker: Marker) -> Option<Range<Instant>> {
+    unsafe fn times(&self, marker: Marker) -> Option<Range<Instant>> {
         let mut state = self.world.lock();
         state.place(self.device, marker).ok()?;
         let place = &state.markers[&marker.0];

@@ -197,7 +197,7 @@ fn check_graph(graph: GraphView<'_>, is_new: bool) -> Result<(), String> {
 }
 
 impl Lane for SimLane {
-    fn wait_for(&mut self, marker: Marker) -> Result<()> {
+    unsafe fn wait_for(&mut self, marker: Marker) -> Result<()> {
         let mut state = self.world.enter(self.device, Call::WaitFor)?;
         let (other, clock) = state.place(self.device, marker)?;
         if state.devices[self.device].lanes[other].flushed < clock.get(other) {

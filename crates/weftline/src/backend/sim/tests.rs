@@ -37,7 +37,7 @@ impl Rig {
 
     fn send_graph(&mut self, graph: GraphView<'_>, native: &mut NativeGraph) -> crate::Result<()> {
         // SAFETY: as in `send`.
-        self.driver.wait(unsafe { self.lanes[0].enqueue_graph(graph, native, Mark::Done) }?)
+        unsafe { self.driver.wait(self.lanes[0].enqueue_graph(graph, native, Mark::Done)?) }
     }
 
     fn first_byte(&self) -> u8 {
@@ -57,7 +57,8 @@ fn unordered_writes_are_noted_and_end_in_either_order() {
     let last_writers = (0..32).map(|seed| {
         let mut rig = rig(seed);
         let markers = [rig.send(0, 0, 1).unwrap(), rig.send(1, 0, 2).unwrap()];
-        markers.iter().for_each(|&marker| while !rig.driver.is_reached(marker).unwrap() {});
+        // SAFETY: the marker is of this device, and has not been released.
+        markers.iter().for_each(|&marker| while !unsafe { rig.driver.is_reached(marker) }.unwrap() {});
         rig.assert_noted("races with");
         rig.first_byte()
     });
@@ -70,9 +71,11 @@ fn a_wait_on_the_lane_or_on_the_host_orders_writes() {
         let mut rig = rig(seed);
         assert_ne!(rig.first_byte(), 0);
         let first = rig.send(0, 0, 1).unwrap();
-        rig.lanes[1].wait_for(first).unwrap();
+        // SAFETY: the marker is of this device, and has not been released.
+        unsafe { rig.lanes[1].wait_for(first) }.unwrap();
         let second = rig.send(1, 0, 2).unwrap();
-        rig.driver.wait(second).unwrap();
+        // SAFETY: the marker is of this device, and has not been released.
+        unsafe { rig.driver.wait(second) }.unwrap();
         assert_eq!(rig.first_byte(), 2);
         rig.send(0, 0, 3).unwrap();
         assert_eq!(rig.sim.violations(), [""; 0]);
@@ -105,7 +108,8 @@ fn released_markers_full_lanes_and_leaks_are_noted() {
     assert_eq!(released.sim.leaks().len(), 4);
     // SAFETY: the simulator checks each later use.
     unsafe { released.driver.release(marker) };
-    assert!(released.driver.is_reached(marker).is_err());
+    // SAFETY: a simulated marker is only a number, whose misuse is noted.
+    assert!(unsafe { released.driver.is_reached(marker) }.is_err());
     released.assert_noted("released");
 
     let mut full = rig(0);
@@ -138,7 +142,8 @@ fn capacity_and_injected_faults_refuse_calls() {
     let sent = [(); 3].map(|()| rig.send(0, 0, 1));
     assert_eq!(sent.each_ref().map(Result::is_ok), [true, false, true]);
     rig.sim.fail(Call::Run, 0, ErrorKind::DeviceLost);
-    assert_eq!(rig.driver.wait(*sent[0].as_ref().unwrap()).unwrap_err().kind(), ErrorKind::DeviceLost);
+    // SAFETY: the marker is of this device, and has not been released.
+    assert_eq!(unsafe { rig.driver.wait(*sent[0].as_ref().unwrap()) }.unwrap_err().kind(), ErrorKind::DeviceLost);
     assert_eq!(rig.driver.allocate(8).unwrap_err().kind(), ErrorKind::DeviceLost);
 }
 

@@ -1,5 +1,7 @@
 //! Lowering: a checked command in, the tasks that do it out. What no driver can do in one command is built from several.
 
+pub(crate) mod checker;
+mod host_task;
 mod transfers;
 
 pub(crate) use self::transfers::{Lowering, Tile, copy_task};

@@ -157,7 +157,8 @@ impl DeviceState {
     pub fn release_retired(&mut self, driver: &dyn Driver, observer: &Observer) {
         for batch in self.retired.drain(..) {
             if let Some(observed) = &batch.observed {
-                observer.ran(observed, batch.ops, &driver.times(batch.marker));
+                // SAFETY: the marker is released only below.
+                observer.ran(observed, batch.ops, &unsafe { driver.times(batch.marker) });
             }
             // SAFETY: the batch is retired, and no thread is left that could have borrowed its marker.
             unsafe { driver.release(batch.marker) };

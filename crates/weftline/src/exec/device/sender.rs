@@ -202,7 +202,8 @@ impl<'a> Visit<'a, '_> {
         let mut keep_report = |lane: &mut dyn Lane, ops| {
             out.reports.extend(lane.take_fault_report().map(|faults| Report { faults, ops }));
         };
-        out.waits.iter().try_for_each(|marker| lane.wait_for(*marker))?;
+        // SAFETY: only the sender's holder releases markers, and these were in flight when it formed the batch.
+        out.waits.iter().try_for_each(|marker| unsafe { lane.wait_for(*marker) })?;
 
         let mut replay = None;
         if let Some(extra) = out.extra.as_mut().filter(|_| !out.is_skipped) {
@@ -270,7 +271,8 @@ impl<'a> Visit<'a, '_> {
             let furthest = |probes: &Probes| -> Result<Option<Position>> {
                 // Newest first: on CUDA a yes costs six times what a no does, and this way there is one at most.
                 for (position, marker) in probes.iter().rev() {
-                    if visit.driver().is_reached(*marker)? {
+                    // SAFETY: only the sender's holder releases markers, and these were in flight when the poll began.
+                    if unsafe { visit.driver().is_reached(*marker) }? {
                         return Ok(Some(*position));
                     }
                 }
@@ -303,7 +305,8 @@ impl<'a> Visit<'a, '_> {
         let driver = self.driver();
         for batch in &self.sender.retired {
             let is_timed = !batch.sampled.is_empty() || batch.observed.is_some();
-            let times = is_timed.then(|| driver.times(batch.marker)).flatten();
+            // SAFETY: the marker is released only below.
+            let times = is_timed.then(|| unsafe { driver.times(batch.marker) }).flatten();
             if let Some(observed) = &batch.observed {
                 self.shared.observer().ran(observed, batch.ops, &times);
             }
@@ -328,7 +331,8 @@ impl<'a> Visit<'a, '_> {
         let last = state.devices()[self.device].scheduler.last_markers();
         // If the device still runs after all, its work must end before the memory is handed on.
         let (mut state, ()) =
-            self.unlocked(state, |visit| last.into_iter().for_each(|marker| drop(visit.driver().wait(marker))));
+// SAFETY: only the sender's holder releases markers.
+            self.unlocked(state, |visit| last.into_iter().for_each(|marker| drop(unsafe { visit.driver().wait(marker) })));
         state.fail_all(self.device, error);
         self.progress.any = true;
         self.release_retired(state)
@@ -341,9 +345,10 @@ fn bare_marker(lane: &mut dyn Lane) -> Result<Marker> {
 }
 
 /// # Safety
-/// The marker is not used again.
+/// The marker is the driver's, and is not used again.
 unsafe fn wait_and_release(driver: &dyn Driver, marker: Marker) {
-    drop(driver.wait(marker));
+    // SAFETY: the caller's promise.
+    drop(unsafe { driver.wait(marker) });
     // SAFETY: the caller's promise.
     unsafe { driver.release(marker) }
 }

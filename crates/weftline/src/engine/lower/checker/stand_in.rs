@@ -3,12 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::AnyView;
+use crate::engine::lower::host_task::View;
 use crate::plan::Mode;
 use crate::wording::Count;
 
 /// The bytes of noise at each end of a stand-in. A multiple of every element's alignment.
-pub(in crate::api) const MARGIN: usize = 4096;
+pub(crate) const MARGIN: usize = 4096;
 /// A written element can equal the noise by chance. For elements smaller than these that is likely enough to need a second
 /// run, on noise that differs in every bit. A discard needs more, since any one of its elements could raise a false alarm.
 const SURE_BYTES: usize = 4;
@@ -49,12 +49,12 @@ impl Watched {
     }
 
     /// The stand-in before a run, with the noise flipped or not in its margins and inside.
-    pub fn filled(&self, original: &AnyView<'_>, [flips_margins, flips_inside]: [bool; 2]) -> Vec<u8> {
+    pub fn filled(&self, original: &View<'_>, [flips_margins, flips_inside]: [bool; 2]) -> Vec<u8> {
         let mut bytes = self.noise(flips_margins);
         let inside = &mut bytes[self.inside()];
         match original {
-            AnyView::Read(original) => inside.copy_from_slice(original),
-            AnyView::Write(original) if self.mode.reads() => inside.copy_from_slice(original),
+            View::Read(original) => inside.copy_from_slice(original),
+            View::Write(original) if self.mode.reads() => inside.copy_from_slice(original),
             _ if flips_inside != flips_margins => inside.iter_mut().for_each(|byte| *byte = !*byte),
             _ => {}
         }
@@ -62,7 +62,7 @@ impl Watched {
     }
 
     /// Finds a write that was not declared, or one that was and did not happen. `results` are the stand-in after each run.
-    pub fn inspect(&self, original: &AnyView<'_>, results: &[&[u8]]) -> Result<(), String> {
+    pub fn inspect(&self, original: &View<'_>, results: &[&[u8]]) -> Result<(), String> {
         let Self { element_size: size, len, .. } = self;
         let noises: Vec<_> = (0..results.len()).map(|run| self.noise(run > 0)).collect();
         let changed = |byte: &usize| results.iter().zip(&noises).any(|(result, noise)| result[*byte] != noise[*byte]);
@@ -76,7 +76,7 @@ impl Watched {
                 if len == size { "was" } else { "were" }
             ));
         }
-        if let AnyView::Read(original) = original
+        if let View::Read(original) = original
             && let Some(byte) =
                 (0..*len).find(|byte| results.iter().any(|result| result[MARGIN + byte] != original[*byte]))
         {

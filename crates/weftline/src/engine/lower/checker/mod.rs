@@ -8,26 +8,22 @@
 mod reads;
 mod stand_in;
 
-use std::marker::PhantomData;
-use std::ops::Range;
 use std::sync::Arc;
 
 use self::reads::Suspect;
-pub(super) use self::stand_in::MARGIN;
+pub(crate) use self::stand_in::MARGIN;
 use self::stand_in::Watched;
-use super::access::Access;
-use super::launch::host_task;
-use super::{AnyArg, AnyView, Buffer, Reads};
+use super::copy_task;
+use super::host_task::{View, host_task};
 use crate::backend::alone::Part;
 use crate::backend::{Argument, Launch, Work};
-use crate::engine::lower::copy_task;
 use crate::engine::{BufferCore, Engine, Task};
 use crate::error::Result;
 use crate::exec::Tally;
 use crate::plan::Mode;
 
 /// The tasks that do `launch` and check it. The spans in `repeats` are copies of earlier ones.
-pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> Result<Vec<Task>> {
+pub(crate) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> Result<Vec<Task>> {
     // Rust code gets slices: it cannot write a read, and would notice room in place of an empty range.
     let is_device_code = !engine.devices[launch.device].description.dialect.runs_rust();
     let Work::Launch(call) = &launch.work else { return Ok(vec![launch]) };
@@ -42,12 +38,6 @@ pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> 
         span == range.span || repeats.contains(&span) && launch.spans[span] == launch.spans[range.span]
     };
     let trial_mode = |range: &Watched| if range.mode.writes() || is_device_code { Mode::ReadWrite } else { Mode::Read };
-    let access = |buffer: &Arc<BufferCore>, bytes: Range<usize>, mode| {
-        let elements = bytes.start / buffer.element_size..bytes.end / buffer.element_size;
-        AnyArg::from(Reads::<u8>(Access { buffer: buffer.clone(), elements, mode }, PhantomData))
-    };
-    let original =
-        |range: &Watched| access(&launch.buffers[range.span], launch.spans[range.span].range.clone(), range.mode);
     engine.rehearse(&launch)?;
 
     let (mut tasks, mut stand_ins) = (Vec::new(), Vec::new());
@@ -62,23 +52,26 @@ pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> 
             (launch.spans.clone(), launch.buffers.clone(), [launch.tally, Tally::Nothing][run]);
         for range in &watched {
             let (whole, span, its) = (0..range.stand_in_len(), &launch.spans[range.span], range.clone());
-            let stand_in = Buffer::<u8>::zeros(engine, whole.end, label)?.named("(checker's copy)");
-            tasks.push(host_task(
-                engine,
-                stand_in.discard_write(..),
-                move |bytes| bytes.copy_from_slice(&its.noise(run > 0)),
-                label,
-            )?);
+            let stand_in = BufferCore::new(engine, whole.end, 1, label.caller);
+            stand_in.set_name("(checker's copy)");
+            let fill = move |mut views: Vec<View<'_>>, _: &[u8]| {
+                if let [View::Write(bytes)] = &mut views[..] {
+                    bytes.copy_from_slice(&its.noise(run > 0));
+                }
+                Ok(())
+            };
+            // SAFETY: the one range is its whole buffer.
+            tasks.push(unsafe { host_task(label, [(&stand_in, whole.clone(), Mode::Discard)], &[], fill) });
             if range.mode.reads() && range.len > 0 {
                 let from = (&launch.buffers[range.span], span.range.clone());
-                tasks.push(copy_task(engine, 0, from, (&stand_in.core, range.inside()), label));
+                tasks.push(copy_task(engine, 0, from, (&stand_in, range.inside()), label));
             }
             for index in (0..launch.spans.len()).filter(|index| is_of(range, *index)) {
                 let mode = trial_mode(range);
-                trial.spans[index] = crate::plan::Span::new(stand_in.core.id, span.memory, whole.clone(), mode);
-                trial.buffers[index] = stand_in.core.clone();
+                trial.spans[index] = crate::plan::Span::new(stand_in.id, span.memory, whole.clone(), mode);
+                trial.buffers[index] = stand_in.clone();
             }
-            stand_ins.push(stand_in.read(..));
+            stand_ins.push(stand_in);
         }
         tasks.push(trial);
     }
@@ -90,43 +83,46 @@ pub(super) fn guarded(engine: &Arc<Engine>, launch: Task, repeats: &[usize]) -> 
         None => Part { array: 0, bytes: 0..0, written: launch.spans[span].mode.writes() },
     };
     let parts: Vec<_> = (0..launch.spans.len()).map(part).collect();
-    // The launch's values are the verdict's only ones, so its `Param`s lie in the same places.
-    let values =
-        Vec::from_iter(Some(&call.arguments.values[..]).filter(|values| !values.is_empty()).map(AnyArg::value));
-    let args = (watched.iter().map(original).collect::<Vec<_>>(), stand_ins, values);
-    let (driver, mut call) = (engine.devices[launch.device].driver.clone(), call.clone());
-    let verdict =
-        move |(originals, stand_ins, values): (Vec<AnyView<'_>>, Vec<&[u8]>, Vec<AnyView<'_>>)| -> Result<(), String> {
-            for (index, (range, original)) in watched.iter().zip(&originals).enumerate() {
-                let results: Vec<_> = stand_ins.iter().skip(index).step_by(watched.len()).copied().collect();
-                range.inspect(original, &results)?;
-            }
-            if runs == 2 && reads::differences(&watched, stand_ins.split_at(watched.len()).into()).next().is_some() {
-                if let [AnyView::Value(values)] = values[..] {
-                    call.arguments.values.copy_from_slice(values);
-                }
-                let suspect = Suspect {
-                    driver: driver.as_deref(),
-                    launch: &call,
-                    parts: &parts,
-                    watched: &watched,
-                    originals: &originals,
-                };
-                match suspect.confirm() {
-                    Ok(fault) => fault.map_or(Ok(()), Err)?,
-                    Err(error) => {
-                        tracing::warn!(kernel = label.name, %error, "two runs differed, and the checker could not find out why")
-                    }
-                }
-            }
-            for (original, result) in originals.into_iter().zip(stand_ins) {
-                if let AnyView::Write(original) = original {
-                    original.copy_from_slice(&result[MARGIN..MARGIN + original.len()]);
+    let originals =
+        watched.iter().map(|range| (&launch.buffers[range.span], launch.spans[range.span].range.clone(), range.mode));
+    let ranges: Vec<_> =
+        originals.chain(stand_ins.iter().map(|stand_in| (stand_in, 0..stand_in.len, Mode::Read))).collect();
+    let (driver, values, mut call) =
+        (engine.devices[launch.device].driver.clone(), &call.arguments.values, call.clone());
+    let verdict = move |mut originals: Vec<View<'_>>, values: &[u8]| -> Result<(), String> {
+        let stand_ins = originals.split_off(watched.len());
+        let stand_ins: Vec<_> = stand_ins.iter().map(View::bytes).collect();
+        for (index, (range, original)) in watched.iter().zip(&originals).enumerate() {
+            let results: Vec<_> = stand_ins.iter().skip(index).step_by(watched.len()).copied().collect();
+            range.inspect(original, &results)?;
+        }
+        if runs == 2 && reads::differences(&watched, stand_ins.split_at(watched.len()).into()).next().is_some() {
+            call.arguments.values.copy_from_slice(values);
+            let suspect = Suspect {
+                driver: driver.as_deref(),
+                launch: &call,
+                parts: &parts,
+                watched: &watched,
+                originals: &originals,
+            };
+            match suspect.confirm() {
+                Ok(fault) => fault.map_or(Ok(()), Err)?,
+                Err(error) => {
+                    tracing::warn!(kernel = label.name, %error, "two runs differed, and the checker could not find out why")
                 }
             }
-            Ok(())
-        };
-    tasks.push(Task { params: launch.params.clone(), ..host_task(engine, args, verdict, label)? });
+        }
+        for (original, result) in originals.into_iter().zip(stand_ins) {
+            if let View::Write(original) = original {
+                original.copy_from_slice(&result[MARGIN..MARGIN + original.len()]);
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: the launch's ranges were checked for bounds and overlap, and the stand-ins are new buffers.
+    let verdict = unsafe { host_task(label, ranges, values, verdict) };
+    // It has the launch's values, so the launch's `Param`s lie in the same places.
+    tasks.push(Task { params: launch.params.clone(), ..verdict });
     Ok(tasks)
 }
 

@@ -5,9 +5,9 @@
 //! a suspicion. It is confirmed by more runs, in which one byte of the result must follow the noise every time.
 
 use super::stand_in::{MARGIN, Watched};
-use crate::AnyView;
 use crate::backend::alone::{Alone, Part};
 use crate::backend::{Driver, Launch};
+use crate::engine::lower::host_task::View;
 use crate::error::Result;
 use crate::plan::Mode;
 use crate::wording::Count;
@@ -22,7 +22,7 @@ pub(super) struct Suspect<'a> {
     /// Its ranges, as parts of the stand-ins.
     pub parts: &'a [Part],
     pub watched: &'a [Watched],
-    pub originals: &'a [AnyView<'a>],
+    pub originals: &'a [View<'a>],
 }
 
 /// A byte of the result: the index of its stand-in, and its place there.
