@@ -1,5 +1,5 @@
 //! `heat`, split by rows across ranks. Each step submits its messages and its kernels and waits for neither: the rows
-//! that need no halo are computed while the halos travel, because their declared ranges do not touch them.
+//! that need no halo are computed while the halos travel, because their neighbours do not include them.
 
 #[path = "shared/model.rs"]
 mod model;
@@ -14,7 +14,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use model::{AMBIENT, HOTTEST, Plate};
-use weftline::{Buffer, Device, Queue, Runtime};
+use weftline::arrays::Array;
+use weftline::{Device, Queue, Runtime};
 use weftline_mpi::mpi::traits::Communicator as _;
 use weftline_mpi::{Communicator, Reduction, mpi};
 
@@ -68,26 +69,26 @@ impl Options {
     }
 }
 
-/// One rank's rows, which are 1 to `height` of its buffers. Row 0 and the last are halos, or the plate's surroundings.
+/// One rank's rows, with a halo row on each side that has another rank.
 struct Band {
     plate: Plate,
-    height: usize,
-    /// Step `n` reads `states[n % 2]` and writes the other.
-    states: [Buffer<f32>; 2],
+    /// Which rows of the states are the rank's own.
+    own: Range<usize>,
+    states: [Array<f32, 2>; 2],
 }
 
 impl Band {
     fn step(&self, world: &mut Communicator, queue: &Queue, step: usize) -> weftline::Result<()> {
-        let (from, to, height) = (&self.states[step % 2], &self.states[1 - step % 2], self.height);
-        let above = world.rank().checked_sub(1).map(|rank| (rank, 1, 0));
-        let below = (world.rank() + 1 < world.size()).then(|| (world.rank() + 1, height, height + 1));
+        let (from, to, Range { start, end }) = (&self.states[step % 2], &self.states[1 - step % 2], self.own.clone());
+        let above = world.rank().checked_sub(1).map(|rank| (rank, start, start - 1));
+        let below = (world.rank() + 1 < world.size()).then(|| (world.rank() + 1, end - 1, end));
         for (neighbour, edge, halo) in above.into_iter().chain(below) {
             world.send(queue, from.read(self.plate.cells(edge..edge + 1)), neighbour, HALO)?;
             world.receive(queue, from.discard_write(self.plate.cells(halo..halo + 1)), neighbour, HALO)?;
         }
-        let (interior, top, bottom) = (2..height, 1..2, height.max(2)..height + 1);
+        let (interior, top, bottom) = (start + 1..end - 1, start..start + 1, (end - 1).max(start + 1)..end);
         for rows in [interior, top, bottom].into_iter().filter(|rows| !rows.is_empty()) {
-            self.plate.advance(queue, from, to, rows)?;
+            model::advance(queue, from, to, rows)?;
         }
         Ok(())
     }
@@ -108,13 +109,12 @@ fn run(arguments: pico_args::Arguments) -> options::Result<()> {
     let runtime = builder.build()?;
     let device = options.device(&runtime, local)?;
     let queue = device.new_queue();
-    let bands: Vec<Range<usize>> = model::split(1..size + 1, ranks).collect();
+    let bands: Vec<Range<usize>> = model::split(0..size, ranks).collect();
     let (first_row, height) = (bands[rank].start, bands[rank].len());
     println!("rank {rank} on {} ({}): {height} rows", device.selector(), device.name());
-    let initial = plate.initial(first_row - 1..first_row + height + 1);
-    let states =
-        [runtime.buffer_from(&initial)?.named("even steps"), runtime.buffer_from(&initial)?.named("odd steps")];
-    let band = Band { plate, height, states };
+    let stored = first_row.saturating_sub(1)..size.min(first_row + height + 1);
+    let own = first_row - stored.start..first_row - stored.start + height;
+    let band = Band { states: plate.states(&runtime, stored)?, plate, own };
 
     // The first two steps build the kernel and bring both states to the device, so they are not timed.
     let first = steps.min(2);
@@ -125,14 +125,14 @@ fn run(arguments: pico_args::Arguments) -> options::Result<()> {
     queue.wait()?;
     let elapsed = start.elapsed();
 
-    let (plate, state, own) = (&band.plate, &band.states[steps % 2], band.plate.cells(1..height + 1));
+    let (plate, state, own) = (&band.plate, &band.states[steps % 2], band.plate.cells(band.own.clone()));
     let checksum = runtime.buffer_from(&[plate.checksum(first_row, &state.host_read(own.clone())?)])?;
     world.all_reduce_in_place(&queue, checksum.read_write(..), Reduction::Sum)?;
     world.send(&queue, state.read(own), 0, RESULT)?;
     if rank == 0 {
         let whole = runtime.zeros::<f32>(size * size)?.named("whole plate");
         for (rank, rows) in bands.iter().enumerate() {
-            world.receive(&queue, whole.discard_write(plate.cells(rows.start - 1..rows.end - 1)), rank, RESULT)?;
+            world.receive(&queue, whole.discard_write(plate.cells(rows.clone())), rank, RESULT)?;
         }
         println!("checksum {:016x}", checksum.to_vec()?[0]);
         if steps > first {

@@ -193,9 +193,12 @@ fn heat_spreads_one_cell_a_step() {
 #[test]
 fn heat_gives_the_same_bits_however_it_runs() {
     let (expected, picture) = heat(&["--tiles", "1"]);
+    assert_eq!(field(&expected, "checksum"), "6b43a86dc6b81e38");
     assert_ne!(field(&heat(&["--steps", "20"]).0, "checksum"), field(&expected, "checksum"));
     for arguments in [
+        "--devices host",
         "--tiles 7 --record",
+        "--devices opencl:0,host --tiles 3 --no-zero-copy",
         "--devices opencl",
         "--devices opencl --record --no-zero-copy",
         "--devices opencl:0,opencl:1",
@@ -225,11 +228,36 @@ fn heat_moves_only_the_halo_rows() {
 }
 
 #[test]
+fn shallow_water_keeps_its_water_and_gives_the_same_bits_however_it_runs() {
+    let sea = |arguments: &str| {
+        let folder = tempdir().unwrap();
+        let common = ["--size", "50", "--picture-every", "15", "--output", folder.path().to_str().unwrap()];
+        let printed =
+            printed(run("shallow_water", "host", &[&common, &Vec::from_iter(arguments.split(' '))[..]].concat()));
+        let picture = |step| folder.path().join(format!("shallow_water-{step}.png"));
+        let pictures = [15, 30, 33].map(picture).map(|path| path.exists().then(|| pixels(&path, 50)));
+        (["checksum", "mean depth", "simulated time"].map(|label| field(&printed, label).to_owned()), pictures)
+    };
+    let (start, first, end) = (sea("--steps 0"), sea("--steps 15"), sea("--steps 33"));
+    let number = |text: &str| text.parse::<f64>().unwrap();
+    assert!((number(&start.0[1]) - number(&end.0[1])).abs() < 1e-5, "{:?} {:?}", start.0, end.0);
+    // Waves cross 0.4 cells a step, no slower than in calm water and no faster than twice that.
+    let in_calm_water = 33.0 * 0.4 / 9.81f64.sqrt();
+    assert!((0.5 * in_calm_water..in_calm_water).contains(&number(&end.0[2])), "{:?}", end.0);
+    assert!(end.1.iter().all(Option::is_some) && end.1[0] == first.1[0] && end.1[0] != end.1[1]);
+    for arguments in ["--record", "--devices opencl --record", "--devices opencl:0,host --record --no-fusion"] {
+        assert!(sea(&format!("--steps 33 {arguments}")) == end, "{arguments}");
+    }
+}
+
+#[test]
 fn bad_options_are_refused_by_name() {
     assert_refused(run("heat", "host", &["--memory-limit", "lots"]), "--memory-limit");
     assert_refused(run("heat", "opencl", &["--memory-limit", "1KB"]), "1000");
     assert_refused(run("heat", "host", &["--size", "0"]), "must be from 1 to 32768");
     assert_refused(run("heat", "host", &["--devices", "host,abacus"]), "abacus");
+    assert_refused(run("shallow_water", "host", &["--picture-every", "0"]), "--picture-every");
+    assert_refused(run("shallow_water", "host", &["--size", "4", "--output", "absent"]), "cannot write");
     assert_refused(run("julia", "host", &["--constant", "1"]), "expected two numbers");
     assert_refused(run("cg", "host", &["--recrod"]), "unexpected argument \"--recrod\"");
     assert_refused(run("cg", "host", &["absent.mtx"]), "cannot read \"absent.mtx\"");

@@ -23,12 +23,11 @@ fn mpi_heat(ranks: usize, size: usize, steps: usize, folder: &Path) -> Command {
 fn checksum_of_heat(size: usize, steps: usize) -> u64 {
     let (runtime, plate) =
         (Runtime::builder().default_device("host").build().unwrap(), model::Plate::new(size).unwrap());
-    let (queue, rows) = (runtime.default_device().new_queue(), 1..size + 1);
-    let states = [(); 2].map(|()| runtime.buffer_from(&plate.initial(0..size + 2)).unwrap());
+    let (queue, states) = (runtime.default_device().new_queue(), plate.states(&runtime, 0..size).unwrap());
     for step in 0..steps {
-        plate.advance(&queue, &states[step % 2], &states[1 - step % 2], rows.clone()).unwrap();
+        model::advance(&queue, &states[step % 2], &states[1 - step % 2], 0..size).unwrap();
     }
-    plate.checksum(1, &states[steps % 2].host_read(plate.cells(rows)).unwrap())
+    plate.checksum(0, &states[steps % 2].host_read(..).unwrap())
 }
 
 fn check_values(options: &[&str]) {

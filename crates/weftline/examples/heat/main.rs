@@ -1,5 +1,5 @@
-//! Heat spreading through a plate, in tiles of whole rows. The same step runs directly or recorded, on one device or
-//! several, and in less memory than the plate needs. Nothing here copies a halo: the declared ranges imply them.
+//! Heat spreading through a plate. The same call runs directly or recorded, on one device or several, and in less memory
+//! than the plate needs. Nothing here copies a halo: the kernel's parameters imply them.
 
 mod model;
 #[path = "../support/options.rs"]
@@ -16,7 +16,8 @@ use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use model::{AMBIENT, HOTTEST, Plate};
-use weftline::{Buffer, Device, Event, Queue, Runtime, Stats};
+use weftline::arrays::Array;
+use weftline::{Device, Event, Queue, Runtime, Stats};
 
 const USAGE: &str = "\
 Lets heat spread through a square plate, and draws the result.
@@ -26,7 +27,7 @@ Usage: heat [OPTIONS]
   --devices A,B          split the rows across these: host, opencl:1, cuda, ... [default: the fastest]
   --size N               cells along each side [default: 512]
   --steps N              time steps [default: 1000]
-  --tiles N              tiles on each device [default: 4, or as many as the memory limit needs]
+  --tiles N              cut each device's rows into so many calls [default: one call, which the runtime cuts]
   --record               record two steps once, and replay them
   --memory-limit SIZE    what each device but the host may hold, as in 512KiB or 2GB; implies --no-zero-copy
   --no-zero-copy         give devices memory of their own even if they can work in the host's
@@ -63,30 +64,23 @@ impl Options {
         options::finish(arguments, 0)?;
         Ok(parsed)
     }
-
-    /// Under a memory limit, tiles are small enough that four fit with their results, so that copies overlap kernels.
-    fn tiles_for(&self, rows: usize) -> usize {
-        let row_bytes = (self.size * size_of::<f32>()) as u64;
-        let tallest = self.memory_limit.map_or(rows, |limit| (limit / row_bytes / 8) as usize).max(1);
-        self.tiles.map_or(rows.div_ceil(tallest).max(4), NonZeroUsize::get).min(rows)
-    }
 }
 
 struct Simulation {
-    plate: Plate,
-    tiles: Vec<(Device, Range<usize>)>,
-    /// Step `n` reads `states[n % 2]` and writes the other.
-    states: [Buffer<f32>; 2],
+    /// The rows of each call, with its device if the runtime is not to share it out.
+    calls: Vec<(Option<Device>, Range<usize>)>,
+    states: [Array<f32, 2>; 2],
 }
 
 impl Simulation {
-    /// Submits or records these steps, and returns the event of the last tile.
+    /// Submits or records these steps, and returns the event of the last call.
     fn steps(&self, queue: &Queue, steps: Range<u64>) -> weftline::Result<Option<Event>> {
         let mut last = None;
         for step in steps {
             let (from, to) = (&self.states[step as usize % 2], &self.states[1 - step as usize % 2]);
-            for (device, rows) in &self.tiles {
-                last = Some(self.plate.advance(&queue.on(device), from, to, rows.clone())?);
+            for (device, rows) in &self.calls {
+                let on_device = device.as_ref().map(|device| queue.on(device));
+                last = Some(model::advance(on_device.as_ref().unwrap_or(queue), from, to, rows.clone())?);
             }
         }
         Ok(last)
@@ -128,20 +122,19 @@ fn run(arguments: pico_args::Arguments) -> options::Result<()> {
         None => vec![runtime.default_device()],
     };
 
-    let mut tiles = Vec::new();
-    for (device, rows) in devices.iter().zip(model::split(1..size + 1, devices.len())) {
-        let count = options.tiles_for(rows.len());
-        println!("device {} ({}): {} rows in {count} tiles", device.selector(), device.name(), rows.len());
-        tiles.extend(model::split(rows, count).map(|rows| (device.clone(), rows)));
+    let mut calls = if options.tiles.is_none() { vec![(None, 0..size)] } else { Vec::new() };
+    for (device, rows) in devices.iter().zip(model::split(0..size, devices.len())) {
+        print!("device {} ({})", device.selector(), device.name());
+        if let Some(count) = options.tiles.map(|tiles| tiles.get().min(rows.len())) {
+            print!(": {} rows in {count} tiles", rows.len());
+            calls.extend(model::split(rows, count).map(|rows| (Some(device.clone()), rows)));
+        }
+        println!();
     }
-    let initial = plate.initial(0..size + 2);
-    let states =
-        [runtime.buffer_from(&initial)?.named("even steps"), runtime.buffer_from(&initial)?.named("odd steps")];
-    drop(initial);
-    let simulation = Simulation { plate, tiles, states };
+    let simulation = Simulation { calls, states: plate.states(&runtime, 0..size)? };
 
     // The first two steps build the kernel and bring both states to the devices, so they are counted apart.
-    let (queue, first) = (devices[0].new_queue(), steps.min(2));
+    let (queue, first) = (devices[0].new_queue().across(&devices)?, steps.min(2));
     let progress = ProgressBar::new(steps).with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} {eta}")?);
     simulation.run(&queue, 0..first, false, &progress)?;
     runtime.wait()?;
@@ -151,9 +144,9 @@ fn run(arguments: pico_args::Arguments) -> options::Result<()> {
     let (after, elapsed) = (runtime.stats(), start.elapsed());
     progress.finish_and_clear();
 
-    let result = simulation.states[steps as usize % 2].host_read(simulation.plate.cells(1..size + 1))?;
+    let result = simulation.states[steps as usize % 2].host_read(..)?;
     runtime.wait()?;
-    println!("checksum {:016x}", simulation.plate.checksum(1, &result));
+    println!("checksum {:016x}", plate.checksum(0, &result));
     println!("bytes moved in all: {}", traffic(&Stats::default(), &runtime.stats(), 1));
     if steps > first {
         println!("bytes moved per step: {}", traffic(&before, &after, steps - first));
