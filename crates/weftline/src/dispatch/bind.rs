@@ -24,6 +24,11 @@ pub(super) trait Slots {
     fn offset(&mut self, offset: usize) -> Word;
     /// A length or a pitch.
     fn size(&mut self, size: usize) -> Word;
+    /// Where a grid starts in an array or in a larger grid.
+    #[inline]
+    fn position(&mut self, position: usize) -> Word {
+        self.size(position)
+    }
 }
 
 /// The last `rank` of `values`, and `filler` before them.
@@ -36,7 +41,7 @@ fn sizes<const N: usize>(slots: &mut impl Slots, values: [usize; N], rank: usize
 #[inline]
 pub(super) fn grid(slots: &mut impl Slots, call: &Call, has_position: bool) -> Grid {
     let shape = sizes(slots, call.grid, call.rank, Word::Literal(1));
-    Grid { rank: call.rank, shape, origin: if has_position { slots.size(call.origin) } else { UNUSED } }
+    Grid { rank: call.rank, shape, origin: if has_position { slots.position(call.origin) } else { UNUSED } }
 }
 
 #[inline]
@@ -84,7 +89,9 @@ fn neighbourhood(
         pieces: pieces.collect(),
         apart: halo.apart,
         shape: sizes(slots, window.shape, window.rank, Word::Literal(1)),
-        start: sizes(slots, window.start, window.rank, UNUSED),
+        start: std::array::from_fn(
+            |axis| if axis + window.rank < 3 { UNUSED } else { slots.position(window.start[axis]) },
+        ),
         edge: match given.boundary() {
             None => Edge::Nearest,
             Some(Boundary::Wrapping) => {

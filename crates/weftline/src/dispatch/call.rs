@@ -120,11 +120,17 @@ impl Call {
         }
     }
 
-    /// The bytes that its device must hold at once.
-    #[inline]
+    /// The bytes that its device must hold at once. Those that several arguments share count once.
     pub(super) fn footprint(&self) -> usize {
-        let mut bytes = 0usize;
-        self.for_each_use(|_, window| bytes = bytes.saturating_add(window.bytes().hull().len()));
+        let mut hulls = SmallVec::<[_; 8]>::new();
+        self.for_each_use(|_, window| hulls.push((window.buffer.id, window.bytes().hull())));
+        hulls.sort_unstable_by_key(|(buffer, hull)| (*buffer, hull.start));
+        let (mut bytes, mut reached) = (0usize, None);
+        for (buffer, hull) in hulls {
+            let counted = reached.filter(|(last, _)| *last == buffer).map_or(0, |(_, end)| end);
+            bytes = bytes.saturating_add((hull.start.max(counted)..hull.end).len());
+            reached = Some((buffer, hull.end.max(counted)));
+        }
         bytes
     }
 

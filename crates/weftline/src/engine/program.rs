@@ -1,5 +1,6 @@
 //! A list of tasks that is submitted whole or not at all: a group once, a graph any number of times.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::bridge::Bridge;
-use super::{Action, BufferCore, Engine, ParamCell, Stop, Task};
+use super::{Action, BufferCore, Engine, ParamCell, Stop, Task, interned};
 use crate::backend::{Command, Region, Route, Work};
 use crate::error::Result;
 use crate::exec::{Label, Patch, Replay, Replayable, Scope, Site, Submission, Tally, Ticket};
@@ -18,6 +19,8 @@ use crate::plan::{BufferId, Need, Part, Planner, Purpose, RecordedPlan, Refusal,
 /// A replay follows the operations of the one before it directly, which a device can order by itself, if they are no
 /// more than this. Otherwise it follows their join, on the host.
 const DIRECT_PREDECESSORS: usize = 8;
+/// A replay's name in the trace lists at most so many of its fused launches.
+const NAMED_LAUNCHES: usize = 8;
 
 pub(crate) struct Program {
     /// Those that `steps` cover, and then those that fused tasks stand for.
@@ -67,6 +70,8 @@ struct Segment {
     /// The `Param` of each patch.
     params: Vec<usize>,
     launches: u64,
+    /// In place of the replay's own, where it has fused launches to show in the trace.
+    name: Option<&'static str>,
 }
 
 type ParamValues = Vec<SmallVec<[u8; 16]>>;
@@ -104,7 +109,7 @@ impl Program {
             start = tasks.end;
             program.steps.push(Step {
                 segment: (run.len() > 1 && engine.optimisations.graphs)
-                    .then(|| Segment::new(run, &program.param_slots[tasks.clone()]))
+                    .then(|| Segment::new(run, &program.param_slots[tasks.clone()], &program.unfused[tasks.clone()]))
                     .flatten(),
                 tasks,
             });
@@ -226,7 +231,7 @@ fn cut_at_suspect_inputs(mut run: &[Task]) -> impl Iterator<Item = &[Task]> {
 }
 
 impl Segment {
-    fn new(tasks: &[Task], param_slots: &[Vec<usize>]) -> Option<Self> {
+    fn new(tasks: &[Task], param_slots: &[Vec<usize>], unfused: &[Range<usize>]) -> Option<Self> {
         let RecordedPlan { spans, parts, edges, span_of } =
             RecordedPlan::new(tasks.iter().map(|task| &task.spans[..]))?;
         let (mut commands, mut anchors, mut patches) = (Vec::new(), Vec::new(), Vec::new());
@@ -244,7 +249,10 @@ impl Segment {
             anchors.push(task.spans.iter().zip(span_of).map(anchor).collect());
             patches.extend(task.params.iter().map(|(bytes, _)| Patch { command: index, bytes: bytes.clone() }));
         }
+        let fused = tasks.iter().zip(unfused).filter(|(_, calls)| !calls.is_empty()).map(|(task, _)| task.label.name);
+        let fused = Vec::from_iter(BTreeSet::from_iter(fused).into_iter().take(NAMED_LAUNCHES));
         Some(Self {
+            name: (!fused.is_empty()).then(|| interned(&format!("replay with {}", fused.join(", ")))),
             spans,
             parts,
             replayable: Arc::new(Replayable::new(commands, anchors, edges, patches)),
@@ -372,7 +380,7 @@ impl Bridge<'_> {
             work: Work::Nothing,
             replay: Some(Replay { of: segment.replayable.clone(), values }),
             tally: Tally::Launches(segment.launches),
-            label: self.label,
+            label: Label { name: segment.name.unwrap_or(self.label.name), ..self.label },
             is_task: true,
         };
         let places = planner.places().iter().copied().zip(segment.spans.iter().map(|span| span.mode.writes()));

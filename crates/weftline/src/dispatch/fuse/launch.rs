@@ -83,6 +83,7 @@ fn task(engine: &Engine, stages: &[Stage]) -> Result<Option<Task>> {
     let Shared { draft, memories, types, .. } = slots;
     let pass = Pass { form, memories, values: types, words: draft.words.len(), stages: rolled(&described) };
     if pass.calls().count() > WRITTEN_CALLS {
+        tracing::debug!("{} calls become several launches, since they repeat too little", calls(stages).count());
         return Ok(None);
     }
     let names: Vec<_> = instances.iter().map(|instance| instance.name).collect();
@@ -207,5 +208,10 @@ impl Slots for Shared<'_> {
 
     fn size(&mut self, size: usize) -> Word {
         u32::try_from(size).ok().filter(|_| self.has_literal_sizes).map_or_else(|| self.offset(size), Word::Literal)
+    }
+
+    /// As constants, positions would give each tile or streamed piece code of its own.
+    fn position(&mut self, position: usize) -> Word {
+        if position == 0 { self.size(0) } else { self.offset(position) }
     }
 }

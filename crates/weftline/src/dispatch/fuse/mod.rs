@@ -37,10 +37,15 @@ pub(crate) fn fuse(engine: &Engine, tasks: &[Task]) -> Vec<Fused> {
     let (mut fused, mut run, mut needs) = (Vec::new(), Vec::<Stage>::new(), Needs::default());
     for step in steps {
         let joins = match (&step, run.last()) {
-            (Step::Stage(stage), Some(last)) => {
-                let is_small = stage.load.is_small() && last.load.is_small() && engine.optimisations.one_group;
-                is_small && stage.device() == last.device() && needs.take_in(engine, stage.device(), &stage.needs)
-            }
+            (Step::Stage(stage), Some(last)) => extend_run(engine, last, stage, &mut needs)
+                .inspect_err(|reason| {
+                    tracing::debug!(
+                        first = last.name(),
+                        second = stage.name(),
+                        "two passes do not share a work-group: {reason}"
+                    )
+                })
+                .is_ok(),
             _ => false,
         };
         if !joins {
@@ -58,6 +63,20 @@ pub(crate) fn fuse(engine: &Engine, tasks: &[Task]) -> Vec<Fused> {
     }
     launch::add(engine, &run, &mut fused);
     fused
+}
+
+/// Adds a stage's needs to those of the run that ends with `last`, or says why it cannot join that run.
+fn extend_run(engine: &Engine, last: &Stage, stage: &Stage, needs: &mut Needs) -> Result<(), &'static str> {
+    if !engine.optimisations.one_group {
+        return Err("`one_group` is disabled");
+    }
+    if stage.device() != last.device() {
+        return Err("they run on different devices");
+    }
+    if !stage.load.is_small() || !last.load.is_small() {
+        return Err("one is too large for a single work-group, or is written for work-groups");
+    }
+    needs.take_in(engine, stage.device(), &stage.needs)
 }
 
 fn place(engine: &Engine, steps: &mut Vec<Step>, index: usize, call: Arc<Call>) {

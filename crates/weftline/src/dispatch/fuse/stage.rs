@@ -65,7 +65,7 @@ impl Needs {
     }
 
     /// Adds the other's, unless one launch could then not take them all.
-    pub fn take_in(&mut self, engine: &Engine, device: usize, other: &Self) -> bool {
+    pub fn take_in(&mut self, engine: &Engine, device: usize, other: &Self) -> Result<(), &'static str> {
         let before = (self.uses.len(), self.values.len());
         for new in &other.uses {
             self.uses.extend((!self.uses.contains(new)).then(|| new.clone()));
@@ -74,7 +74,7 @@ impl Needs {
             self.values.extend((!self.values.contains(new)).then(|| new.clone()));
         }
         if before == (self.uses.len(), self.values.len()) {
-            return true;
+            return Ok(());
         }
         // Data that is used in several ways takes its parameters and its memory once.
         let is_first = |(index, ours): &(usize, &Use)| {
@@ -86,12 +86,16 @@ impl Needs {
         }
         words += self.values.iter().map(|(bytes, _)| bytes.len().div_ceil(8)).sum::<usize>();
         let limit = engine.devices[engine.devices[device].memory.index()].memory_limit;
-        let fits = 8 * words <= build::parameter_bytes(engine, device) && memory <= limit / MEMORY_PART;
-        if !fits {
-            self.uses.truncate(before.0);
-            self.values.truncate(before.1);
-        }
-        fits
+        let reason = if 8 * words > build::parameter_bytes(engine, device) {
+            "together they need too many parameters"
+        } else if memory > limit / MEMORY_PART {
+            "together they need too much of the device's memory"
+        } else {
+            return Ok(());
+        };
+        self.uses.truncate(before.0);
+        self.values.truncate(before.1);
+        Err(reason)
     }
 }
 
@@ -135,9 +139,7 @@ impl Stage {
         {
             return Err("their reductions do not fit in a work-group's memory together");
         }
-        if !self.needs.take_in(engine, self.device(), &other.needs) {
-            return Err("together they need too many parameters, or too much memory");
-        }
+        self.needs.take_in(engine, self.device(), &other.needs)?;
         self.load = load;
         self.calls.extend(other.calls.iter().cloned());
         Ok(())
