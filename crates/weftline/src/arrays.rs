@@ -16,6 +16,6 @@
 //! # Ok::<(), Error>(())
 //! ```
 
-pub use crate::api::arrays::{Array, Bounded, Region};
+pub use crate::api::arrays::{Array, Bounded, Region, RegionMut, RegionReads, RegionRef, RegionWrites};
 pub use crate::api::run::NearArg;
 pub use crate::language::{Near, Table};

@@ -8,12 +8,16 @@ use smallvec::SmallVec;
 
 use super::access::{Access, check_aliases};
 use super::buffer::unfit_element;
+use super::pitched::Tile;
 use super::signature::{ArgType, Passing};
 use super::unpack::{Unpacked, Unpacker};
 use super::{Element, Reads, Writes, refusal};
 use crate::backend::{Argument, Arguments};
 use crate::engine::{Engine, ParamCell, Task};
 use crate::error::{Error, ErrorKind, Result};
+use crate::exec::Label;
+use crate::ids::MemoryId;
+use crate::plan::Mode;
 
 /// A task's arguments, and how Rust code sees them. Tuples (up to 16), arrays and `Vec`s nest, and flatten in order. Sealed.
 pub trait Args: IntoArgs<Self> + Sized + Send + 'static {
@@ -142,6 +146,24 @@ impl<'a> Packer<'a> {
         access.add_to(self.task, self.engine)?;
         self.push(Argument::Range, of);
         Ok(())
+    }
+
+    /// Passes a checked box of `T`s, and then `layout` as a value.
+    pub(super) fn region<T: Element>(&mut self, tile: Tile, mode: Mode, layout: [usize; 5]) -> Result<()> {
+        if self.task.device != 0 {
+            return Err(self.invalid("only host tasks and Rust kernels take regions; pass a range of the buffer"));
+        }
+        self.task.add_strided(tile.buffer, MemoryId::HOST, tile.bytes, mode);
+        self.push(Argument::Range, ArgType::of::<T>(Passing::Range));
+        Value(layout).pack(self)
+    }
+
+    pub(super) fn engine(&self) -> &Engine {
+        self.engine
+    }
+
+    pub(super) fn label(&self) -> Label {
+        self.task.label
     }
 
     /// Passes the range of an earlier argument again.

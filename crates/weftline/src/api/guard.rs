@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::access::Access;
-use super::pitched::Tile;
 use super::{Buffer, Element, check_may_poll, check_may_wait, label, recording, refusal};
 use crate::engine::{Awaited, BufferCore, Engine, HostBytes, HostRead, Polls};
 use crate::error::{Error, ErrorKind, Result};
@@ -85,12 +84,8 @@ impl<T: Element> PendingSnapshot<T> {
         Self::start(&access.buffer, access.bytes(label).map(Strided::from), label)
     }
 
-    /// Its snapshot holds the tile's rows, end to end.
-    pub(super) fn of_tile(tile: &Tile, label: Label) -> Self {
-        Self::start(&tile.buffer, Ok(tile.bytes), label)
-    }
-
-    fn start(buffer: &Arc<BufferCore>, bytes: Result<Strided>, label: Label) -> Self {
+    /// Its snapshot holds the rows of the box, end to end.
+    pub(super) fn start(buffer: &Arc<BufferCore>, bytes: Result<Strided>, label: Label) -> Self {
         let engine = buffer.engine.clone();
         let read = recording::check_outside(label).and_then(|()| engine.host_read(buffer, bytes?, label));
         let snapshot = read.map(|read| match read.is_loan && read.ready.is_none() {

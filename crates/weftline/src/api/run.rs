@@ -46,7 +46,6 @@ pub trait NearArg<T>: Sized {
 }
 
 /// The elements that data stands for.
-#[allow(dead_code)]
 pub(crate) fn window_of<T>(data: impl DataArg<T>) -> Window {
     let Given::Data(window) = data.into_argument().0 else { unreachable!("all data is a window") };
     window

@@ -21,7 +21,7 @@ fn agrees_with_a_vector<T: Element + PartialEq + std::fmt::Debug>(runtime: &Runt
         });
         let (queue, count) = (&queues[random.usize(..queues.len())], width * rows * slices);
         let old: Vec<T> = elements(&from).into_iter().map(|at| model[at]).collect();
-        let read = PendingSnapshot::<T>::of_tile(&from, label);
+        let read = PendingSnapshot::<T>::start(&from.buffer, Ok(from.bytes), label);
         let new = match random.u8(..3) {
             0 => queue.copy_tile(&from, &to, label).map(|_| old.clone()),
             1 => queue.fill_tile(&to, make(step % 3), label).map(|_| vec![make(step % 3); count]),

@@ -1,5 +1,7 @@
 //! A running task's arguments, as slices and values for Rust code.
 
+use std::ptr::NonNull;
+
 use super::Element;
 use crate::backend::{Argument, Arguments, Launch, Region};
 use crate::plan::MAX_ALIGNMENT;
@@ -77,6 +79,15 @@ impl<'a> Unpacker<'a> {
             Argument::Count(count) => Unpacked::Count(count as usize),
             Argument::Fault => unreachable!("only device code takes a fault record"),
         }
+    }
+
+    /// Where the next range starts, unless it is empty. It makes no slice, since the range may have gaps.
+    pub(super) fn address(&mut self) -> Option<NonNull<u8>> {
+        let (Some(Argument::Range), Some(region)) = (self.arguments.split_off_first(), self.regions.split_off_first())
+        else {
+            unreachable!("arguments are unpacked as they were packed")
+        };
+        NonNull::new(region.address() as *mut u8).filter(|_| region.len > 0)
     }
 
     #[inline]

@@ -1,9 +1,15 @@
 //! Buffers with a shape, and boxes of their elements.
 
+#[cfg(feature = "ndarray")]
+mod conversions;
+mod host_tasks;
+mod transfers;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range, RangeBounds};
 
+pub use self::host_tasks::{RegionMut, RegionReads, RegionRef, RegionWrites};
 use super::access::Access;
 use super::pitched::Tile;
 use super::{Buffer, Element, HostWrite, PendingSnapshot, Snapshot, check_may_wait, label, refusal};
@@ -70,7 +76,7 @@ impl<T: Element> Buffer<T> {
         Ok(Array { buffer: self, shape })
     }
 
-    /// A range of its elements, as data for a kernel.
+    /// A range of its elements, as a region.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Region<T, 1> {
         let Range { start, end } = Access::new(&self.core, range, Mode::Read).elements;
         Region::new(Window { start: [0, 0, start], end: [1, 1, end], ..Window::flat(&self.core) })
@@ -151,7 +157,13 @@ impl<T: Element, const N: usize> Region<T, N> {
     pub fn host_read(&self) -> Result<Snapshot<T>> {
         let label = label("host_read");
         check_may_wait(label)?;
-        PendingSnapshot::of_tile(&self.tile(&self.window.buffer.engine, label)?, label).wait_as(label)
+        self.pending(label).wait_as(label)
+    }
+
+    /// As [`host_read`](Self::host_read), without waiting. It takes its place in the order when called.
+    #[track_caller]
+    pub fn host_read_async(&self) -> PendingSnapshot<T> {
+        self.pending(label("host_read_async"))
     }
 
     /// A copy of its values, row by row.
@@ -163,11 +175,16 @@ impl<T: Element, const N: usize> Region<T, N> {
         Ok(self.host_read()?.to_vec())
     }
 
-    pub(super) fn tile(&self, engine: &Engine, label: Label) -> Result<Tile> {
-        check_window(engine, &self.window)
-            .map_err(|(kind, why)| refusal(label, kind, format_args!("the region {why}")))?;
-        Ok(Tile { buffer: self.window.buffer.clone(), bytes: self.window.bytes() })
+    fn pending(&self, label: Label) -> PendingSnapshot<T> {
+        let tile = tile(&self.window.buffer.engine, &self.window, "the region", label);
+        PendingSnapshot::start(&self.window.buffer, tile.map(|tile| tile.bytes), label)
     }
+}
+
+/// Checks a window, which errors call `role`.
+fn tile(engine: &Engine, window: &Window, role: &str, label: Label) -> Result<Tile> {
+    check_window(engine, window).map_err(|(kind, why)| refusal(label, kind, format_args!("{role} {why}")))?;
+    Ok(Tile { buffer: window.buffer.clone(), bytes: window.bytes() })
 }
 
 macro_rules! boundaries {
