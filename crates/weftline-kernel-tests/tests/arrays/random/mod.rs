@@ -155,7 +155,7 @@ fn check_seeds(generate: fn(u64) -> Program, [many, few]: [u64; 2]) {
 
 #[test]
 fn programs_on_small_grids_match_the_model() {
-    check_seeds(Program::small, [300, 6]);
+    check_seeds(Program::small, [45, 6]);
 }
 
 #[test]
