@@ -1,4 +1,4 @@
-//! Julia sets. The launch is recorded once, and replayed with another constant for each picture.
+//! Julia sets. The call is recorded once, and replayed with another constant for each picture.
 
 #[path = "support/options.rs"]
 mod options;
@@ -8,7 +8,7 @@ mod picture;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use weftline::{Grid, Kernel, Param, Runtime, Value, Writes};
+use weftline::prelude::*;
 
 const USAGE: &str = "\
 Draws Julia sets as julia-0.png, julia-1.png and so on.
@@ -23,46 +23,20 @@ const SIZE: usize = 512;
 const MOST_STEPS: u32 = 300;
 const CONSTANTS: [[f32; 2]; 4] = [[-0.8, 0.156], [0.285, 0.01], [-0.4, 0.6], [-0.70176, -0.3842]];
 
-const OPENCL: &str = "kernel void julia(global uint* steps, float2 c, uint most) {
-    size_t column = get_global_id(0), row = get_global_id(1), size = get_global_size(0);
-    float x = (column + 0.5f) * 3.25f / size - 1.625f, y = 1.625f - (row + 0.5f) * 3.25f / size;
-    uint n = 0;
-    for (; n < most && x * x + y * y <= 4.0f; n++) {
-        float next = x * x - y * y + c.x;
-        y = 2.0f * x * y + c.y;
-        x = next;
+/// The steps that a pixel's point takes to leave the circle of radius 2.
+#[kernel]
+fn julia(at: At<2>, c: [f32; 2], steps: &mut u32) {
+    let (mut x, mut y) = (coordinate(at[1]), -coordinate(at[0]));
+    *steps = 0;
+    while *steps < MOST_STEPS && x * x + y * y <= 4.0 {
+        (x, y) = (x * x - y * y + c[0], 2.0 * x * y + c[1]);
+        *steps += 1;
     }
-    steps[row * size + column] = n;
-}";
+}
 
-const CUDA: &str = r#"extern "C" __global__ void julia(unsigned* steps, float2 c, unsigned most) {
-    unsigned column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
-    unsigned size = gridDim.x * blockDim.x;
-    float x = (column + 0.5f) * 3.25f / size - 1.625f, y = 1.625f - (row + 0.5f) * 3.25f / size;
-    unsigned n = 0;
-    for (; n < most && x * x + y * y <= 4.0f; n++) {
-        float next = x * x - y * y + c.x;
-        y = 2.0f * x * y + c.y;
-        x = next;
-    }
-    steps[row * size + column] = n;
-}"#;
-
-/// For each pixel, the steps that its point takes to leave the circle of radius 2.
-fn julia() -> Kernel<(Writes<u32>, Value<[f32; 2]>, u32)> {
-    let kernel = Kernel::<(Writes<u32>, Value<[f32; 2]>, u32)>::new("julia").opencl(OPENCL).cuda(CUDA);
-    kernel.host(|grid, (steps, c, most)| {
-        let size = grid.items()[0];
-        let coordinate = |pixel: usize| (pixel as f32 + 0.5) * 3.25 / size as f32 - 1.625;
-        for (index, n) in steps.iter_mut().enumerate() {
-            let (mut x, mut y) = (coordinate(index % size), -coordinate(index / size));
-            *n = 0;
-            while *n < most && x * x + y * y <= 4.0 {
-                (x, y) = (x * x - y * y + c[0], 2.0 * x * y + c[1]);
-                *n += 1;
-            }
-        }
-    })
+#[device]
+fn coordinate(pixel: usize) -> f32 {
+    (pixel as f32 + 0.5) * 3.25 / SIZE as f32 - 1.625
 }
 
 fn parse_constant(text: &str) -> Result<[f32; 2], &'static str> {
@@ -82,13 +56,9 @@ fn run(mut arguments: pico_args::Arguments) -> options::Result<()> {
 
     let runtime = Runtime::new()?;
     let device = selector.map_or_else(|| Ok(runtime.default_device()), |selector| runtime.device(&selector))?;
-    let steps = runtime.zeros::<u32>(SIZE * SIZE)?.named("steps");
+    let steps = runtime.zeros::<u32>(SIZE * SIZE)?.shaped([SIZE, SIZE])?.named("steps");
     let constant = Param::new([0.0; 2]);
-    let graph = device.new_queue().record(|queue| {
-        let grid = Grid::new([SIZE, SIZE]).group([8, 8]);
-        // SAFETY: there is one work-item for each element, which it writes whatever the constant is.
-        unsafe { queue.launch(&julia(), grid, (steps.discard_write(..), &constant, MOST_STEPS)) }.map(drop)
-    })?;
+    let graph = device.new_queue().record(|queue| queue.run(julia(&constant, &steps)).map(drop))?;
 
     // Each read keeps the values of its own replay, so the device draws on while the host compresses.
     let mut pictures = Vec::new();

@@ -51,6 +51,20 @@ fn axpy_prints_its_result() {
     }
 }
 
+#[test]
+fn kmeans_finds_the_corners_with_the_same_bits_on_every_device() {
+    let [first, second] =
+        DEVICES.map(|device| printed(run("kmeans", device, &["--points", "20000", "--clusters", "4"])));
+    assert_eq!(first, second);
+    let numbers = |line: &str| Vec::from_iter(line.split(' ').filter_map(|word| word.parse::<f64>().ok()));
+    let centres = Vec::from_iter(first.lines().skip(1).map(numbers));
+    assert_eq!(centres.len(), 4);
+    for (centre, [x, y]) in centres.iter().zip([[1e3, 1e3], [2e3, 1e3], [1e3, 2e3], [2e3, 2e3]]) {
+        assert!((centre[0] - x).abs() < 15.0 && (centre[1] - y).abs() < 15.0 && centre[2] == 5000.0, "{first}");
+    }
+    assert_refused(run("kmeans", "host", &["--points", "3"]), "--points from that");
+}
+
 fn cg_on(text: impl AsRef<[u8]>, device: &str) -> Output {
     let folder = tempdir().unwrap();
     let path = folder.path().join("matrix.mtx");

@@ -61,6 +61,11 @@ impl Pinned {
         Self { bytes, ..self }
     }
 
+    pub fn range(self, bytes: std::ops::Range<usize>) -> Self {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.bytes);
+        Self { address: self.address + bytes.start, bytes: bytes.len() }
+    }
+
     /// One of its equal parts.
     pub fn part(self, index: usize, parts: usize) -> Self {
         assert!(index < parts);
@@ -114,7 +119,6 @@ impl Launch {
         Self { function, items, group, rows: None, arguments, count: N }
     }
 
-    #[allow(dead_code, reason = "for kernels of two dimensions")]
     pub fn rows(self, items: usize, group: usize) -> Self {
         Self { rows: Some((items, group)), ..self }
     }
@@ -145,6 +149,8 @@ pub trait Driver {
     fn event(&mut self) -> Result<Event>;
     fn allocate(&mut self, bytes: usize) -> Result<Memory>;
     fn allocate_pinned(&mut self, bytes: usize) -> Result<Pinned>;
+    /// Makes later builds round `f32` division and square root correctly, where that is not the default.
+    fn round_correctly(&mut self) {}
     /// Compiles the source, and returns the kernels of these names.
     fn build(&mut self, source: Source, kernels: &[(&str, HostCode)]) -> Result<Vec<Function>>;
 

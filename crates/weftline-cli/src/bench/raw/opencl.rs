@@ -92,6 +92,7 @@ pub struct OpenCl {
     streams: Vec<Stream>,
     /// The marker that each [`Event`] now stands for.
     markers: Vec<Option<Handle>>,
+    options: &'static std::ffi::CStr,
     cleanup: Cleanup,
 }
 
@@ -117,7 +118,7 @@ impl OpenCl {
             let properties = [CL_CONTEXT_PLATFORM as _, platform as _, 0];
             let context = create!(api, clCreateContext(properties.as_ptr(), 1, &device, None, null_mut()))?;
             cleanup.push(move || raw!(api, clReleaseContext(context)));
-            Ok(Self { api, device, context, streams: Vec::new(), markers: Vec::new(), cleanup })
+            Ok(Self { api, device, context, streams: Vec::new(), markers: Vec::new(), options: c"", cleanup })
         }
     }
 
@@ -190,6 +191,10 @@ impl Driver for OpenCl {
         }
     }
 
+    fn round_correctly(&mut self) {
+        self.options = c"-cl-fp32-correctly-rounded-divide-sqrt";
+    }
+
     fn build(&mut self, source: Source, kernels: &[(&str, HostCode)]) -> Result<Vec<Function>> {
         let (api, device, text) = (self.api, self.device, source.opencl);
         // SAFETY: the strings outlive the calls, the log has the size that the driver asked for, and each object is
@@ -198,7 +203,8 @@ impl Driver for OpenCl {
             let program =
                 create!(api, clCreateProgramWithSource(self.context, 1, &mut text.as_ptr().cast(), &text.len()))?;
             self.own(program, api.clReleaseProgram);
-            if let Err(error) = call!(api, clBuildProgram(program, 1, &device, c"".as_ptr(), None, null_mut())) {
+            if let Err(error) = call!(api, clBuildProgram(program, 1, &device, self.options.as_ptr(), None, null_mut()))
+            {
                 let mut size = 0;
                 call!(api, clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, 0, null_mut(), &mut size))?;
                 let mut log = vec![0u8; size];

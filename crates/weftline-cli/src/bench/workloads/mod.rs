@@ -2,6 +2,8 @@
 
 mod bursts;
 mod cg;
+mod chains;
+mod large;
 mod launches;
 mod moving;
 mod pattern;
@@ -54,7 +56,7 @@ pub enum Workload {
     Growth,
     /// A kernel on 256 MiB of host memory, and the bytes that it moves
     ZeroCopy,
-    /// The `cg` example, plain and recorded, against the same kernels on one stream
+    /// The `cg` example and hand-written kernels, each plain and recorded, against the latter on one stream
     Cg,
     /// 1 GiB (32 MiB on a CPU) between a `Vec` and the device, warm and the first time, against the driver's own copy
     Vec,
@@ -66,6 +68,28 @@ pub enum Workload {
     NewBursts,
     /// The first 10 and the next 100 launches of a new process, against one stream
     FirstLaunches,
+    /// `chain` with a Rust kernel, and with one that can fault, against `launch`
+    RunChain,
+    /// A Rust kernel for a = b + s·c on 2^28 floats (2^26 on a CPU), against one written by hand
+    Triad,
+    /// Their sum, likewise
+    Sum,
+    /// A product of a sparse matrix and a vector, with bounds checks, against one with none
+    Sparse,
+    /// The forces between all pairs of bodies, likewise
+    Nbody,
+    /// A five-point stencil on a square and a seven-point one on a cube, against plain kernels
+    Stencils,
+    /// The five-point stencil cut in two on one device, against the whole
+    Split,
+    /// The five-point stencil on four times the device's budget, against a pipeline through pinned memory
+    Streamed,
+    /// A call on a tile of 100,000 rows, up to its submission, against one on 10 rows
+    Tile,
+    /// A recording of 1,024 small steps that each read a neighbour, against a hand-built graph on CUDA and a loop elsewhere
+    FusedShift,
+    /// A recording of eight steps over a large array, against one pass written by hand
+    FusedSteps,
 }
 
 impl Workload {
@@ -76,7 +100,9 @@ impl Workload {
     /// What the device would have to be for this workload to mean anything.
     pub(super) fn unmet_need(self, bench: &Bench) -> Option<&'static str> {
         match self {
-            Self::Transfer | Self::Pipeline | Self::OutOfCore | Self::Vec | Self::VecSizes if bench.is_host() => {
+            Self::Transfer | Self::Pipeline | Self::OutOfCore | Self::Vec | Self::VecSizes | Self::Streamed
+                if bench.is_host() =>
+            {
                 Some("a device that can have memory of its own")
             }
             Self::ZeroCopy if !bench.device.shares_host_memory() => Some("a device that can work in host memory"),
@@ -100,11 +126,22 @@ impl Workload {
             Self::Pipeline => moving::pipeline(bench, name),
             Self::OutOfCore => moving::out_of_core(bench, name),
             Self::ZeroCopy => moving::zero_copy(bench, name),
+            Self::Triad => large::triad(bench, name),
+            Self::Sum => large::sum(bench, name),
+            Self::Sparse => large::sparse(bench, name),
+            Self::Nbody => large::nbody(bench, name),
+            Self::Split => large::split(bench, name),
+            Self::Streamed => large::streamed(bench, name),
+            Self::FusedSteps => large::fused_steps(bench, name),
+            Self::Tile => chains::tile(bench, name),
+            Self::FusedShift => chains::fused_shift(bench, name),
+            Self::RunChain => return chains::run_chain(bench, name),
+            Self::Stencils => return large::stencils(bench),
             Self::Planner => planner::run(bench, name),
             Self::Threads => scaling::threads(bench, name),
             Self::Efficiency => return launches::efficiency(bench, name),
             Self::Growth => return scaling::growth(bench, name),
-            Self::Cg => return cg::run(bench, name),
+            Self::Cg => return cg::run(bench),
             Self::Vec => return vectors::large(bench),
             Self::VecSizes => return vectors::sizes(bench),
             Self::Bursts => return bursts::then_read(bench),

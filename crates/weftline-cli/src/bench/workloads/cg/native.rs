@@ -1,12 +1,10 @@
-//! Conjugate gradient as a stream of launches that the host never drains.
+//! The hand-written kernels, launched through weftline.
 
 use weftline::{Buffer, Device, Graph, Grid, Kernel, Queue, Reads, Result, Runtime, Writes};
 
-use super::kernels::{self, CUDA, GROUP, OPENCL, RUNNING, SCALAR_GROUP, State};
-use super::matrix::System;
+use weftline_examples::cg::{self, ROUND, RUNNING, State, System};
 
-/// The iterations between two looks at the device's status.
-pub const ROUND: usize = 20;
+use super::kernels::{self, CUDA, GROUP, OPENCL, SCALAR_GROUP};
 
 type In = Reads<f64>;
 type Out = Writes<f64>;
@@ -71,7 +69,7 @@ impl<'a> Solver<'a> {
 
     /// Starts again from x = 0.
     pub fn reset(&self, most_iterations: u32) -> Result<()> {
-        let (state, p) = kernels::start(self.system, most_iterations);
+        let (state, p) = cg::start(self.system, most_iterations);
         self.queue.fill(self.x.discard_write(..), 0.0)?;
         self.queue.upload(&self.system.b, self.r.discard_write(..))?;
         self.queue.upload(&p, self.p.discard_write(..))?;

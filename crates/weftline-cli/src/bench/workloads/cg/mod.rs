@@ -1,68 +1,86 @@
-//! The `cg` example's solver, beside the same kernels launched by hand with the same convergence check.
+//! The `cg` example, beside hand-written kernels: launched through weftline, and by hand with the same convergence check.
 
-// These are links to the example's own files, so that what is measured cannot drift from what is shown.
 mod kernels;
-mod market;
-mod matrix;
-mod solver;
+mod native;
 
 use anyhow::{Error, Result, ensure};
 use bytemuck::Pod;
+use weftline::Runtime;
+use weftline_examples::cg::{self, CONVERGED, ROUND, RUNNING, Solver, State, System, TOLERANCE};
 
-use super::{BY_HAND, WEFTLINE};
 use crate::bench::Bench;
 use crate::bench::raw::{Argument, Driver, Event, Graph, HostCode, Launch, Memory, Node, Pinned, Source, Stream};
 use crate::bench::report::Row;
 use crate::bench::timing::Stopwatch;
-use kernels::{CONVERGED, GROUP, RUNNING, SCALAR_GROUP, State, TOLERANCE};
-use matrix::System;
-use solver::{ROUND, Solver};
+use kernels::{GROUP, SCALAR_GROUP};
 
 const MOST_ITERATIONS: u32 = 100_000;
 /// About as many rows as the small matrices on which launches are the whole cost.
 const POISSON_SIZE: usize = 32;
+const SIDES: [&str; 6] =
+    ["cg", "cg-recorded", "cg-rust", "cg-rust-recorded", "the hand-written stream", "the hand-built graph"];
 
-/// Both rows are compared with launches on one stream. Where the driver has graphs, a hand-built one is timed too.
-pub fn run(bench: &Bench, name: &str) -> Result<Vec<Row>> {
+/// Every row is compared with launches on one stream. Where the driver has graphs, a hand-built one is timed too.
+pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     let system = bench.options.matrix.as_deref().map_or_else(|| System::poisson(POISSON_SIZE), System::read);
     let system = system.map_err(Error::msg)?;
-    let session = bench.session()?;
-    let solver = Solver::new(&session.runtime, &session.device, &system)?;
-    let recorded = solver.record()?;
-    let mut by_hand = ByHand::new(bench, &system)?;
+    // First, while the process has none of the code.
+    let session = bench.session_from(Runtime::builder().kernel_cache(None))?;
+    let rust = Solver::new(&session.runtime, &session.device, &system)?;
+    let record = || {
+        let stopwatch = Stopwatch::start();
+        rust.record().map(|graph| (graph, stopwatch.us()))
+    };
+    let ((_, first_us), (fused, again_us)) = (record()?, record()?);
+    let native = native::Solver::new(&session.runtime, &session.device, &system)?;
+    let (recorded, mut by_hand) = (native.record()?, ByHand::new(bench, &system)?);
 
-    let [plain, replayed, raw, raw_graph] = bench.in_turns(|side| {
-        let who = if side < 2 { WEFTLINE } else { BY_HAND };
+    let times: [_; 6] = bench.in_turns(|side| {
         match side {
-            0 | 1 => solver.reset(MOST_ITERATIONS)?,
-            _ if side == 2 || by_hand.graph.is_some() => by_hand.reset(&system)?,
+            0 | 1 => native.reset(MOST_ITERATIONS)?,
+            2 | 3 => rust.reset(MOST_ITERATIONS)?,
+            _ if side == 4 || by_hand.graph.is_some() => by_hand.reset(&system)?,
             _ => return Ok([f64::NAN; 2]),
         }
         let stopwatch = Stopwatch::start();
         let (state, x) = match side {
-            0 | 1 => solver.solve((side == 1).then_some(&recorded))?,
-            _ => by_hand.solve(by_hand.graph.filter(|_| side == 3))?,
+            0 | 1 => native.solve((side == 1).then_some(&recorded))?,
+            2 | 3 => rust.solve((side == 3).then_some(&fused))?,
+            _ => by_hand.solve(by_hand.graph.filter(|_| side == 5))?,
         };
-        let (us, residual) = (stopwatch.us(), system.residual(&x));
+        let (us, residual, iterations) = (stopwatch.us(), system.residual(&x), state.iterations);
         // The true residual drifts a little from the one that the iteration carries.
-        ensure!(
-            state.status == CONVERGED && residual < 10.0 * TOLERANCE,
-            "{who} stopped after {} iterations at a residual of {residual:e}",
-            state.iterations
-        );
-        Ok([us, state.iterations as f64])
+        let has_converged = state.status == CONVERGED && residual < 10.0 * TOLERANCE;
+        ensure!(has_converged, "{} stopped after {iterations} iterations at a residual of {residual:e}", SIDES[side]);
+        Ok([us, iterations as f64])
     })?;
 
-    let row = |name: &str, [us, iterations]: [f64; 2]| {
-        ensure!(iterations == raw[1], "weftline took {iterations} iterations, and {BY_HAND} {}", raw[1]);
-        let row = Row { raw_us: Some(raw[0]), ..Row::alone(name, "solve", 1, us) };
-        Ok(row.with("iterations", iterations).with("speedup", raw[0] / us))
-    };
-    let mut recorded = row(&format!("{name}-recorded"), replayed)?;
-    if by_hand.graph.is_some() {
-        recorded = recorded.with("raw_graph_us", raw_graph[0]).with("raw_graph_speedup", raw[0] / raw_graph[0]);
+    let [.., [raw_us, raw_iterations], [graph_us, _]] = times;
+    let mut rows = Vec::new();
+    for (side, [us, iterations]) in times.into_iter().enumerate().take(4) {
+        // The Rust kernels add in another order, and so may take a few iterations more or less.
+        let expected = if side < 2 { raw_iterations } else { times[2][1] };
+        ensure!(iterations == expected, "{} took {iterations} iterations instead of {expected}", SIDES[side]);
+        let mut row = Row { raw_us: Some(raw_us), ..Row::alone(SIDES[side], "solve", 1, us) };
+        row = row.with("iterations", iterations).with("speedup", raw_us / us);
+        if side >= 2 {
+            row = row.with("of_native", us / times[side - 2][0]);
+        }
+        if side % 2 == 1 && by_hand.graph.is_some() {
+            row = row
+                .with("raw_graph_us", graph_us)
+                .with("raw_graph_speedup", raw_us / graph_us)
+                .with("of_raw_graph", us / graph_us);
+        }
+        if side == 3 {
+            row = row
+                .with("launches", fused.launches() as f64)
+                .with("first_record_us", first_us)
+                .with("record_us", again_us);
+        }
+        rows.push(row);
     }
-    Ok(vec![row(name, plain)?, recorded])
+    Ok(rows)
 }
 
 struct ByHand {
@@ -137,7 +155,7 @@ impl ByHand {
     }
 
     fn reset(&mut self, system: &System) -> Result<()> {
-        let ((state, p), x) = (kernels::start(system, MOST_ITERATIONS), vec![0.0f64; system.rows()]);
+        let ((state, p), x) = (cg::start(system, MOST_ITERATIONS), vec![0.0f64; system.rows()]);
         [(bytes(&x), self.x), (bytes(&system.b), self.r), (bytes(&p), self.p), (bytemuck::bytes_of(&state), self.state)]
             .into_iter()
             .try_for_each(|(bytes, memory)| put(&mut *self.driver, self.stream, self.staging, bytes, memory))

@@ -1,20 +1,15 @@
-//! Conjugate gradient with the Jacobi preconditioner, in f64. `weftline bench cg` times this same solver beside the
-//! same kernels launched by hand.
+//! Conjugate gradient with the Jacobi preconditioner, in f64. The solver is in `src/cg`, and `weftline bench cg` times
+//! it beside hand-written kernels.
 
-mod kernels;
-mod market;
-mod matrix;
-#[path = "../support/options.rs"]
+#[path = "support/options.rs"]
 mod options;
-mod solver;
 
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use matrix::System;
-use solver::Solver;
 use weftline::Runtime;
+use weftline_examples::cg::{self, Solver, System};
 
 const USAGE: &str = "\
 Solves A x = A 1 by conjugate gradient, to a relative residual of 1e-8.
@@ -65,8 +60,8 @@ fn run(mut arguments: pico_args::Arguments) -> options::Result<()> {
     println!("residual {:.3e}", system.residual(&x));
     println!("time {:.3} ms", times[times.len() / 2].as_secs_f64() * 1e3);
     match state.status {
-        kernels::CONVERGED => Ok(()),
-        kernels::NOT_POSITIVE_DEFINITE => Err("the matrix is not positive definite".into()),
+        cg::CONVERGED => Ok(()),
+        cg::NOT_POSITIVE_DEFINITE => Err("the matrix is not positive definite".into()),
         _ => Err(format!("no convergence in {most} iterations; see --max-iterations").into()),
     }
 }

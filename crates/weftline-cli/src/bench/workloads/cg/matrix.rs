@@ -1,1 +1,0 @@
-../../../../../weftline/examples/cg/matrix.rs
