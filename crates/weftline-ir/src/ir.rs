@@ -24,6 +24,10 @@ pub struct Kernel {
     /// Pointers to the group's memory, which the caller of the function provides.
     pub(crate) group_memory: Vec<VariableId>,
     pub(crate) constants: Vec<Vec<u8>>,
+    /// Variables that are checked as an index, and then used for that one access alone.
+    pub(crate) indices: Vec<VariableId>,
+    /// The counters of loops that take no more rounds than some slice has elements.
+    pub(crate) slice_counters: Vec<VariableId>,
     pub(crate) body: Vec<Statement>,
 }
 

@@ -72,6 +72,8 @@ optimisations! {
     one_group,
     /// On a large grid, each thread of a light Rust kernel takes several items.
     coarsening,
+    /// In a Rust kernel, a loop over a slice reports a bad index when it ends, and so can be unrolled.
+    deferred_checks,
     /// In a split stencil, the rows that other devices need are computed first, on their own.
     edges_first,
     /// Several threads share a large copy to or from the program's own memory.

@@ -26,7 +26,7 @@ impl Lowering {
         let slice = self.slice_behind(base)?;
         let Some([index]) = self.operand_array([index])? else { return Ok(UNREACHED) };
         self.at_line(line);
-        let index = self.checked_index(index, &slice.len)?;
+        let index = self.element_index(index, &slice.len)?;
         Ok(Location::Data(self.element_of(&slice, index)))
     }
 
@@ -44,6 +44,19 @@ impl Lowering {
         let index = self.fixed_size("index", index)?;
         let outside = Expr::binary(Operator::Ge, index.clone(), len.clone());
         self.fault_if(outside, Check::Index, [index.clone(), len.clone()]).map(|()| index)
+    }
+
+    /// As `checked_index`, for an index that only finds an element. In a loop over a slice it gets a variable of its own,
+    /// so that the printer may put off its check.
+    fn element_index(&mut self, index: Value, len: &Expr) -> Result<Expr> {
+        let mut index = self.typed(index, Scalar::U64)?;
+        if self.loops_over_slices > 0
+            && self.truth_of(&Expr::binary(Operator::Ge, index.clone(), len.clone())).is_none()
+        {
+            index = Expr::Load(self.define("index", index)?);
+            self.indices.push(self.variables.len() - 1);
+        }
+        self.checked_index(Value::Data(index), len)
     }
 
     /// The elements of an index such as `[i, j]`.
@@ -66,7 +79,7 @@ impl Lowering {
         let (shape, pitches) = words.split_at(words.len().div_ceil(2));
         let mut offset = Expr::size(0);
         for (axis, index) in position.into_iter().enumerate() {
-            let index = self.checked_index(index, &shape[axis])?;
+            let index = self.element_index(index, &shape[axis])?;
             let step =
                 pitches.get(axis).map_or(index.clone(), |pitch| Expr::binary(Operator::Mul, index, pitch.clone()));
             offset = Expr::binary(Operator::Add, offset, step);

@@ -24,6 +24,17 @@ enum Items {
     Copied(Box<Items>),
 }
 
+impl Items {
+    fn walks_slice(&self) -> bool {
+        match self {
+            Self::Numbers(..) => false,
+            Self::Elements(..) => true,
+            Self::Picked { inner, .. } | Self::Copied(inner) => inner.walks_slice(),
+            Self::Pairs(both) => both.iter().any(Self::walks_slice),
+        }
+    }
+}
+
 fn least(a: Expr, b: Expr) -> Expr {
     if a == b { a } else { Expr::intrinsic(Intrinsic::Min, Scalar::U64, [a, b]) }
 }
@@ -47,11 +58,15 @@ impl Lowering {
             (Pattern::Bind { name, .. }, None) => name,
             _ => "step",
         };
+        let is_over_slice = items.as_ref().is_some_and(Items::walks_slice);
+        self.loops_over_slices += usize::from(is_over_slice);
         self.count(counter, bounds, |this, number| {
+            this.slice_counters.extend(is_over_slice.then(|| this.variables.len() - 1));
             let item = items.map_or(Ok(Value::Data(number.clone())), |items| this.item(&items, number))?;
             this.bind(pattern, item)?;
             Ok(this.with_target(name, |this| this.value(body))?.0)
         })?;
+        self.loops_over_slices -= usize::from(is_over_slice);
         Ok(Value::UNIT)
     }
 

@@ -76,6 +76,8 @@ pub fn lower(instance: Instance, signature: Vec<(&'static str, Kind, Type)>) -> 
         variables,
         group_memory: lowering.group.memory,
         constants: lowering.constants,
+        indices: lowering.indices,
+        slice_counters: lowering.slice_counters,
         body,
     })
 }
@@ -87,6 +89,8 @@ struct Lowering {
     /// What is known of each variable that is assigned only once.
     facts: HashMap<VariableId, Facts>,
     constants: Vec<Vec<u8>>,
+    indices: Vec<VariableId>,
+    slice_counters: Vec<VariableId>,
     sites: Vec<Site>,
     /// The innermost block so far.
     body: Vec<Statement>,
@@ -103,6 +107,8 @@ struct Lowering {
     private_bytes: usize,
     loop_inputs: Vec<usize>,
     loops_on_data: bool,
+    /// How many loops over slices are around the current statement.
+    loops_over_slices: usize,
     group: groups::GroupState,
 }
 

@@ -46,7 +46,8 @@ impl Unit {
     /// With the items of a work-group.
     pub(super) fn entry(&mut self, pass: &Pass, name: &str) -> (Text, usize) {
         let (mut body, stages) = (Text::default(), Repeated::written(&pass.stages));
-        let memories: Vec<_> = pass.memories.iter().map(|memory| self.names.fresh(memory.name)).collect();
+        let memories: Vec<_> =
+            pass.memories.iter().map(|memory| self.names.fresh(&format!("{}_data", memory.name))).collect();
         let threads = match pass.form {
             Form::Tiles { lanes, each, stacked } => {
                 self.tiles(&mut body, stages[0], &memories, [lanes, each], stacked);

@@ -4,6 +4,7 @@
 //! shares the items out. It means the same as the Rust only if it is compiled with [`Printed::options`].
 
 mod calls;
+mod deferred;
 mod entry;
 mod expressions;
 mod folds;
@@ -35,6 +36,8 @@ pub struct Target {
     pub has_int64_atomics: bool,
     /// Whether the compiler can round `f32` division and square root correctly. If not, they are done in `f64`.
     pub rounds_f32: bool,
+    /// Whether a loop over a slice may report a bad index when it ends.
+    pub defers_checks: bool,
 }
 
 pub struct Printed {

@@ -18,7 +18,9 @@ pub(super) struct Body<'a> {
     pub function: &'a str,
     /// For each parameter that is a `Near`, the number of its layout.
     pub layouts: &'a [Option<usize>],
-    first_site: usize,
+    pub first_site: usize,
+    /// Whether the current loop puts off its checks.
+    pub is_deferring: bool,
     names: Names,
     named: HashMap<VariableId, String>,
     /// The statement before which each variable is declared: the first to use it in the innermost block with all its uses.
@@ -27,7 +29,7 @@ pub(super) struct Body<'a> {
     loops: Vec<LabelId>,
     /// The labels of `break`s (true) and `continue`s that need a `goto`.
     jumps: HashSet<(LabelId, bool)>,
-    text: Text,
+    pub text: Text,
 }
 
 /// Whether the function takes the variables of [`Unit::vote`].
@@ -42,8 +44,20 @@ impl Unit {
         let first_site = self.sites.len() + 1;
         self.sites.extend(kernel.sites.iter().map(|site| (kernel.name, *site)));
         let (names, (named, declarations, loops, jumps, text)) = (self.names.clone(), Default::default());
-        let mut body =
-            Body { unit: self, kernel, function, layouts, first_site, names, named, declarations, loops, jumps, text };
+        let mut body = Body {
+            unit: self,
+            kernel,
+            function,
+            layouts,
+            first_site,
+            is_deferring: false,
+            names,
+            named,
+            declarations,
+            loops,
+            jumps,
+            text,
+        };
 
         let mut parameters = Vec::new();
         for (parameter, layout) in kernel.parameters.iter().zip(layouts) {
@@ -140,7 +154,7 @@ impl Body<'_> {
 
     fn block(&mut self, block: &[Statement]) {
         for statement in block {
-            let mut declared = self.declarations.remove(&std::ptr::from_ref(statement)).unwrap_or_default();
+            let mut declared = self.declarations.get(&std::ptr::from_ref(statement)).cloned().unwrap_or_default();
             let initialised = match statement {
                 Statement::Assign(Place { root: Root::Variable(id), path, .. }, _) if path.is_empty() => Some(*id),
                 Statement::Atomic { old, .. } => Some(*old),
@@ -168,6 +182,7 @@ impl Body<'_> {
             Statement::Assign(place, value) => {
                 format!("{} = {};", declaration.unwrap_or_else(|| self.place(place)), self.expr(value))
             }
+            Statement::If(..) if self.is_deferring && self.defer(statement) => return,
             Statement::If(condition, yes, no) => {
                 let head = format!("if ({})", self.expr(condition));
                 self.text.open(head);
@@ -184,12 +199,13 @@ impl Body<'_> {
             }
             Statement::Loop(label, body) => return self.repeat("for (;;)".into(), *label, body),
             Statement::For { label, counter, start, end, trips, body } => {
-                if matches!([start, end], [Expr::Literal(..), Expr::Literal(..)]) && *trips <= UNROLLED_ROUNDS {
-                    self.text.line("#pragma unroll");
-                }
                 let (declaration, name) = (self.declaration(*counter), self.name(*counter));
                 let head = format!("for ({declaration} = {}; {name} < {}; {name}++)", self.expr(start), self.expr(end));
-                return self.repeat(head, *label, body);
+                if matches!([start, end], [Expr::Literal(..), Expr::Literal(..)]) && *trips <= UNROLLED_ROUNDS {
+                    self.text.line("#pragma unroll");
+                    return self.repeat(head, *label, body);
+                }
+                return self.counted_loop(head, *label, *counter, body);
             }
             Statement::Break(label) | Statement::Continue(label) => {
                 let is_break = matches!(statement, Statement::Break(_));
@@ -233,7 +249,7 @@ impl Body<'_> {
         }
     }
 
-    fn repeat(&mut self, head: String, label: LabelId, body: &[Statement]) {
+    pub(super) fn repeat(&mut self, head: String, label: LabelId, body: &[Statement]) {
         let mut is_continued_from_within = false;
         crate::ir::visit(body, &mut |statement| {
             if let Statement::Loop(_, inner) | Statement::For { body: inner, .. } = statement {

@@ -133,7 +133,13 @@ fn build(
     };
 
     let (has_f64, has_int64_atomics) = (description.has_f64, description.has_int64_atomics);
-    let target = Target { dialect, has_f64, has_int64_atomics, rounds_f32: description.rounds_f32_divide_sqrt };
+    let target = Target {
+        dialect,
+        has_f64,
+        has_int64_atomics,
+        rounds_f32: description.rounds_f32_divide_sqrt,
+        defers_checks: engine.optimisations.deferred_checks,
+    };
     loop {
         let Printed { entry, code: text, options, threads, sites } = print(&pass, target, label)?;
         tracing::trace!(kernel = label.name, code = text, "generated a kernel");

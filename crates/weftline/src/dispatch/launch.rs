@@ -101,6 +101,12 @@ pub(crate) fn source(engine: &Engine, call: &Call, dialect: weftline_ir::Dialect
         super::cut::stop_at_leaves(&mut call);
     }
     let form = Load::of(&call).form_on_device(&engine.optimisations).expect("any grid can give its leaves");
-    let target = weftline_ir::Target { dialect, has_f64: true, has_int64_atomics: true, rounds_f32: true };
+    let target = weftline_ir::Target {
+        dialect,
+        has_f64: true,
+        has_int64_atomics: true,
+        rounds_f32: true,
+        defers_checks: engine.optimisations.deferred_checks,
+    };
     build::print(&pass(&call, form), target, call.label).map(|printed| printed.code)
 }
