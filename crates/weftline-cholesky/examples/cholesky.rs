@@ -1,8 +1,5 @@
 //! Factors a matrix through the device's own libraries, and checks the result. The algorithm is in `../src`.
 
-#[path = "support/options.rs"]
-mod options;
-
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -10,6 +7,7 @@ use std::time::Instant;
 use pico_args::Arguments;
 use weftline::{Backend, Queue, Runtime};
 use weftline_cholesky::{Matrix, Probe, Result, factor, factor_on_one_stream};
+use weftline_examples::options;
 
 const USAGE: &str = "\
 Factors a random symmetric matrix as L times its transpose, in f64, on the device that WEFTLINE_DEVICE names.

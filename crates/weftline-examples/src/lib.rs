@@ -3,3 +3,7 @@
 #![allow(missing_docs, reason = "it is read as source, and has no stable API")]
 
 pub mod cg;
+pub mod heat;
+pub mod options;
+pub mod picture;
+pub mod shallow_water;

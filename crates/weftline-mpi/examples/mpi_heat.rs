@@ -1,13 +1,6 @@
 //! `heat`, split by rows across ranks. Each step submits its messages and its kernels and waits for neither: the rows
 //! that need no halo are computed while the halos travel, because their neighbours do not include them.
 
-#[path = "shared/model.rs"]
-mod model;
-#[path = "shared/options.rs"]
-mod options;
-#[path = "shared/picture.rs"]
-mod picture;
-
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,6 +9,7 @@ use std::time::Instant;
 use model::{AMBIENT, HOTTEST, Plate};
 use weftline::arrays::Array;
 use weftline::{Device, Queue, Runtime};
+use weftline_examples::{heat as model, options, picture};
 use weftline_mpi::mpi::traits::Communicator as _;
 use weftline_mpi::{Communicator, Reduction, mpi};
 

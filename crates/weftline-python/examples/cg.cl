@@ -1,1 +1,1 @@
-../../weftline/examples/cg/kernels.cl
+../../weftline-cli/src/bench/workloads/cg/kernels.cl

@@ -1,1 +1,1 @@
-../../weftline/examples/cg/kernels.cu
+../../weftline-cli/src/bench/workloads/cg/kernels.cu

@@ -1,8 +1,5 @@
-//! Conjugate gradient with the Jacobi preconditioner, in f64. The solver is in `src/cg`, and `weftline bench cg` times
+//! Conjugate gradient with the Jacobi preconditioner, in f64. The solver is in `weftline-examples/src/cg`, and `weftline bench cg` times
 //! it beside hand-written kernels.
-
-#[path = "support/options.rs"]
-mod options;
 
 use std::num::NonZeroU32;
 use std::process::ExitCode;
@@ -10,6 +7,7 @@ use std::time::Instant;
 
 use weftline::Runtime;
 use weftline_examples::cg::{self, Solver, System};
+use weftline_examples::options;
 
 const USAGE: &str = "\
 Solves A x = A 1 by conjugate gradient, to a relative residual of 1e-8.

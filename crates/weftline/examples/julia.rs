@@ -1,14 +1,10 @@
 //! Julia sets. The call is recorded once, and replayed with another constant for each picture.
 
-#[path = "support/options.rs"]
-mod options;
-#[path = "support/picture.rs"]
-mod picture;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use weftline::prelude::*;
+use weftline_examples::{options, picture};
 
 const USAGE: &str = "\
 Draws Julia sets as julia-0.png, julia-1.png and so on.

@@ -1,12 +1,10 @@
 //! Lloyd's k-means on points in the plane. The coordinates are whole numbers, so the atomic sums are exact in any order,
 //! and every device finds the same centres.
 
-#[path = "support/options.rs"]
-mod options;
-
 use std::process::ExitCode;
 
 use weftline::prelude::*;
+use weftline_examples::options;
 
 const USAGE: &str = "\
 Scatters points around the corners of a grid, and finds those corners again.

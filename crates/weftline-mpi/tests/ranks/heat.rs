@@ -1,14 +1,11 @@
 //! The example `mpi_heat`, against the model of `heat` on one buffer.
 
-#[path = "../../examples/shared/model.rs"]
-#[expect(dead_code, reason = "the whole plate is one band here")]
-mod model;
-
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
 use weftline::Runtime;
+use weftline_examples::heat as model;
 
 use crate::{mpirun, output_of};
 

@@ -175,9 +175,12 @@ impl<T, const N: usize, const R: usize> Index<Checked<[isize; N]>> for Near<'_, 
             }
             offsets[dimension] = offset;
         }
-        // SAFETY: every neighbour within the radius is part of the operand; inside, it is part of the first piece.
+        // SAFETY: every neighbour within the radius is part of the operand; one that exists is part of the first piece.
         unsafe {
-            if self.is_inside {
+            let exists = |dimension: usize| {
+                self.position[dimension].wrapping_add_signed(offsets[dimension]) < self.operand.shape[dimension]
+            };
+            if self.is_inside || exists(0) && exists(1) && exists(2) {
                 return &*self.centre.offset(offsets[0] * self.pitch[0] + offsets[1] * self.pitch[1] + offsets[2]);
             }
             match beyond::<T>(self.operand, self.position, offsets) {

@@ -3,6 +3,7 @@
 mod bursts;
 mod cg;
 mod chains;
+mod fusing;
 mod large;
 mod launches;
 mod moving;
@@ -90,6 +91,8 @@ pub enum Workload {
     FusedShift,
     /// A recording of eight steps over a large array, against one pass written by hand
     FusedSteps,
+    /// The recordings of `cg`, `heat` and `shallow_water` at sizes up to 10^8 (10^6 on a CPU), against the same unfused
+    Fusion,
 }
 
 impl Workload {
@@ -136,6 +139,7 @@ impl Workload {
             Self::Tile => chains::tile(bench, name),
             Self::FusedShift => chains::fused_shift(bench, name),
             Self::RunChain => return chains::run_chain(bench, name),
+            Self::Fusion => return fusing::run(bench),
             Self::Stencils => return large::stencils(bench),
             Self::Planner => planner::run(bench, name),
             Self::Threads => scaling::threads(bench, name),

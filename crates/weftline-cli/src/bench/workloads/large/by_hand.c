@@ -5,9 +5,9 @@
 typedef unsigned uint;
 #define KERNEL extern "C" __global__ void
 #define FUNCTION __device__
-#define global
-#define local __shared__
-#define restrict __restrict__
+#define GLOBAL
+#define LOCAL __shared__
+#define RESTRICT __restrict__
 #define X (blockIdx.x * (size_t)blockDim.x + threadIdx.x)
 #define Y (blockIdx.y * blockDim.y + threadIdx.y)
 #define ITEMS (gridDim.x * (size_t)blockDim.x)
@@ -20,6 +20,9 @@ typedef unsigned uint;
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #pragma OPENCL FP_CONTRACT OFF
 #define KERNEL kernel void
+#define GLOBAL global
+#define LOCAL local
+#define RESTRICT restrict
 #define FUNCTION
 #define X get_global_id(0)
 #define Y ((uint)get_global_id(1))
@@ -30,28 +33,28 @@ typedef unsigned uint;
 #define product(a, b) ((a) * (b))
 #endif
 
-KERNEL scatter(global float* a, uint seed) { a[X] = (float)(((uint)X + seed) * 0x9e3779b1u >> 24); }
+KERNEL scatter(GLOBAL float* a, uint seed) { a[X] = (float)(((uint)X + seed) * 0x9e3779b1u >> 24); }
 
-KERNEL checksum(global const uint* words, uint len, global uint* total) {
+KERNEL checksum(GLOBAL const uint* words, uint len, GLOBAL uint* total) {
   uint sum = 0;
   for (size_t i = X; i < len; i += ITEMS) sum += words[i] * ((uint)i | 1);
   atomic_add(total, sum);
 }
 
-KERNEL triad(global float4* restrict a, global const float4* restrict b, global const float4* restrict c, float s) {
+KERNEL triad(GLOBAL float4* RESTRICT a, GLOBAL const float4* RESTRICT b, GLOBAL const float4* RESTRICT c, float s) {
   float4 x = b[X], y = c[X];
   x.x += s * y.x, x.y += s * y.y, x.z += s * y.z, x.w += s * y.w;
   a[X] = x;
 }
 
-KERNEL eight_steps(global float4* a, float s) {
+KERNEL eight_steps(GLOBAL float4* a, float s) {
   float4 v = a[X];
   for (int k = 0; k < 8; k++) v.x = v.x * s + 1, v.y = v.y * s + 1, v.z = v.z * s + 1, v.w = v.w * s + 1;
   a[X] = v;
 }
 
-KERNEL partial_sums(global const float4* restrict a, uint vectors, global float* restrict sums) {
-  local float lanes[256];
+KERNEL partial_sums(GLOBAL const float4* RESTRICT a, uint vectors, GLOBAL float* RESTRICT sums) {
+  LOCAL float lanes[256];
   float sum = 0;
   for (size_t i = X; i < vectors; i += ITEMS) {
     float4 v = a[i];
@@ -65,14 +68,14 @@ KERNEL partial_sums(global const float4* restrict a, uint vectors, global float*
   if (LANE == 0) sums[GROUP] = lanes[0];
 }
 
-KERNEL sparse(global const uint* restrict starts, global const uint* restrict columns, global const double* restrict values,
-              global const double* restrict x, global double* restrict y) {
+KERNEL sparse(GLOBAL const uint* RESTRICT starts, GLOBAL const uint* RESTRICT columns, GLOBAL const double* RESTRICT values,
+              GLOBAL const double* RESTRICT x, GLOBAL double* RESTRICT y) {
   double sum = 0;
   for (uint k = starts[X], end = starts[X + 1]; k < end; k++) sum = fma(values[k], x[columns[k]], sum);
   y[X] = sum;
 }
 
-KERNEL nbody(global const float4* restrict bodies, uint count, global float4* restrict forces) {
+KERNEL nbody(GLOBAL const float4* RESTRICT bodies, uint count, GLOBAL float4* RESTRICT forces) {
   float4 own = bodies[X], force = {0, 0, 0, 0};
   for (uint k = 0; k < count; k++) {
     float4 other = bodies[k];
@@ -87,13 +90,13 @@ KERNEL nbody(global const float4* restrict bodies, uint count, global float4* re
 FUNCTION int within(int index, int len) { return min(max(index, 0), len - 1); }
 
 // `a` has `rows` rows, of which `b` gets those from `first` on.
-KERNEL five_point(global const float* restrict a, global float* restrict b, int n, int rows, int first) {
+KERNEL five_point(GLOBAL const float* RESTRICT a, GLOBAL float* RESTRICT b, int n, int rows, int first) {
   int x = X, y = Y + first;
 #define AT(y, x) a[(size_t)within(y, rows) * n + within(x, n)]
   b[(size_t)Y * n + x] = 0.2f * (AT(y, x) + AT(y - 1, x) + AT(y + 1, x) + AT(y, x - 1) + AT(y, x + 1));
 }
 
-KERNEL seven_point(global const float* restrict a, global float* restrict b, int n) {
+KERNEL seven_point(GLOBAL const float* RESTRICT a, GLOBAL float* RESTRICT b, int n) {
   int x = X, y = Y % n, z = Y / n;
 #define IN(z, y, x) a[((size_t)within(z, n) * n + within(y, n)) * n + within(x, n)]
   b[(size_t)Y * n + x] = 0.125f * (IN(z, y, x) + IN(z - 1, y, x) + IN(z + 1, y, x) + IN(z, y - 1, x) + IN(z, y + 1, x) +

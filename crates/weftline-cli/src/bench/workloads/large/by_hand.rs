@@ -139,18 +139,19 @@ fn eight_steps(a: &mut [f32], s: f32) {
 
 /// The length is a multiple of the lanes.
 fn sum(a: &[f32]) -> f32 {
-    let lanes = |a: &[f32]| {
+    let chunk = |a: &[f32]| {
+        let mut sums = [0.0; 32];
         tuned(
             #[inline(always)]
             || {
-                a.as_chunks::<32>()
-                    .0
-                    .iter()
-                    .fold([0.0; 32], |sums, next| std::array::from_fn(|lane| sums[lane] + next[lane]))
+                for next in a.as_chunks::<32>().0 {
+                    sums.iter_mut().zip(next).for_each(|(sum, next)| *sum += next);
+                }
             },
-        )
+        );
+        sums.iter().sum::<f32>()
     };
-    a.par_chunks(CHUNK).map(|a| lanes(a).iter().sum::<f32>()).sum()
+    a.par_chunks(CHUNK).map(chunk).sum()
 }
 
 fn sparse(starts: &[u32], columns: &[u32], values: &[f64], x: &[f64], y: &mut [f64]) {
@@ -179,7 +180,7 @@ fn nbody(bodies: &[[f32; 4]], forces: &mut [[f32; 4]]) {
             || {
                 let mut force = [0.0; 4];
                 for other in bodies {
-                    let [x, y, z] = [0, 1, 2].map(|axis| other[axis] - own[axis]);
+                    let (x, y, z) = (other[0] - own[0], other[1] - own[1], other[2] - own[2]);
                     let square = x.mul_add(x, y.mul_add(y, z.mul_add(z, 0.5)));
                     let pull = other[3] / (square * square.sqrt());
                     force = [x.mul_add(pull, force[0]), y.mul_add(pull, force[1]), z.mul_add(pull, force[2]), 0.0];
@@ -199,6 +200,7 @@ fn row<const N: usize>(to: &mut [f32], centre: &[f32], others: [&[f32]; N], fact
         factor * (others.iter().fold(centre[x], |sum, other| sum + other[x]) + centre[left] + centre[right])
     };
     (to[0], to[n - 1]) = (point(0, 0, 1), point(n - 1, n - 2, n - 1));
+    #[allow(clippy::needless_range_loop, reason = "the one range lets the compiler drop every check")]
     for x in 1..n - 1 {
         to[x] = point(x, x - 1, x + 1);
     }

@@ -1,12 +1,6 @@
 //! Heat spreading through a plate. The same call runs directly or recorded, on one device or several, and in less memory
 //! than the plate needs. Nothing here copies a halo: the kernel's parameters imply them.
 
-mod model;
-#[path = "../support/options.rs"]
-mod options;
-#[path = "../support/picture.rs"]
-mod picture;
-
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -18,6 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use model::{AMBIENT, HOTTEST, Plate};
 use weftline::arrays::Array;
 use weftline::{Device, Event, Queue, Runtime, Stats};
+use weftline_examples::{heat as model, options, picture};
 
 const USAGE: &str = "\
 Lets heat spread through a square plate, and draws the result.

@@ -1,11 +1,5 @@
 //! Waves on a shallow sea: three fields, a time step that stays on the device, and pictures that are saved meanwhile.
 
-mod model;
-#[path = "../support/options.rs"]
-mod options;
-#[path = "../support/picture.rs"]
-mod picture;
-
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -14,6 +8,7 @@ use std::time::Instant;
 
 use model::{CALM_DEPTH, Sea};
 use weftline::{PendingSnapshot, Queue, Runtime};
+use weftline_examples::{options, picture, shallow_water as model};
 
 const USAGE: &str = "\
 Lets two humps of water fall in a square sea, and draws the waves.

@@ -1,1 +1,0 @@
-../../../weftline/examples/support/options.rs

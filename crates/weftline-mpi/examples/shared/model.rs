@@ -1,1 +1,0 @@
-../../../weftline/examples/heat/model.rs

@@ -1,1 +1,0 @@
-../../../weftline/examples/support/picture.rs
