@@ -76,6 +76,8 @@ optimisations! {
     deferred_checks,
     /// In a split stencil, the rows that other devices need are computed first, on their own.
     edges_first,
+    /// A streamed piece's results leave the device as soon as they are ready.
+    early_write_back,
     /// Several threads share a large copy to or from the program's own memory.
     copy_threads,
     /// On CUDA, a sequence of kernels that keeps coming gets a graph of its own for its batches.

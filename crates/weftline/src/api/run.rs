@@ -141,15 +141,16 @@ impl Queue {
 
     fn run_in_parts(&self, call: &Call) -> Result<Event> {
         let (engine, mut refused) = (self.engine(), None);
-        let task = |launch: Call| {
-            let mut task = Task::new(launch.device(), launch.label());
-            dispatch::task(engine, &launch, &mut task)?;
-            task.call = self.may_be_replayed().then(|| Arc::new(launch) as _);
-            Ok(task)
-        };
         for squeeze in SQUEEZES {
-            let tasks =
-                dispatch::cut(engine, call, self.shares(), squeeze)?.into_iter().map(task).collect::<Result<_>>()?;
+            let mut tasks = Vec::new();
+            for launch in dispatch::cut(engine, call, self.shares(), squeeze)? {
+                let (mut task, write_back) =
+                    (Task::new(launch.device(), launch.label()), dispatch::write_back(engine, &launch));
+                dispatch::task(engine, &launch, &mut task)?;
+                task.call = self.may_be_replayed().then(|| Arc::new(launch) as _);
+                tasks.push(task);
+                tasks.extend(write_back);
+            }
             match self.submit_all(tasks, call.label()) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => refused = refused.or(Some(error)),
                 outcome => return outcome,

@@ -63,6 +63,8 @@ pub(crate) struct Call {
     /// Where its first dimension starts, in the grid of the call that it was cut from.
     pub(super) origin: usize,
     pub(super) device: usize,
+    /// Whether it is one of more pieces than its device can hold, so that what it writes cannot stay there.
+    pub(super) is_streamed: bool,
     pub(super) label: Label,
 }
 

@@ -63,7 +63,7 @@ pub(crate) fn check(
         return Err(refusal(label, ErrorKind::InvalidArgument, message));
     }
 
-    let call = Call { instance, kernel, arguments, rank, grid, origin: 0, device, label };
+    let call = Call { instance, kernel, arguments, rank, grid, origin: 0, is_streamed: false, device, label };
     check_overlaps(&call)?;
     Ok(call)
 }

@@ -59,6 +59,7 @@ fn helper(call: &Call, instance: &'static Instance, arguments: Arguments, items:
         rank: 1,
         grid: [1, 1, items],
         origin: 0,
+        is_streamed: false,
         device: call.device,
         label: call.label,
     }
@@ -174,7 +175,8 @@ impl Cutter<'_> {
         let least = piece(rows.start..rows.start + granule).footprint();
         let each = whole.footprint().saturating_sub(least).div_ceil(rows.len().div_ceil(granule) - 1).max(1);
         let step = granule * (1 + budget.saturating_sub(least) / PIECES_IN_MEMORY / each);
-        rows.clone().step_by(step).try_for_each(|start| self.push(piece(start..rows.end.min(start + step)), true))
+        let streamed = |start: usize| Call { is_streamed: true, ..piece(start..rows.end.min(start + step)) };
+        rows.clone().step_by(step).try_for_each(|start| self.push(streamed(start), true))
     }
 
     fn push(&mut self, call: Call, is_final: bool) -> Result<()> {
