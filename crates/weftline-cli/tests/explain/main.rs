@@ -4,6 +4,7 @@ mod damage;
 mod figures;
 mod kinds;
 mod names;
+mod released;
 mod stalls;
 mod waste;
 
