@@ -46,10 +46,11 @@ impl Line {
         if len as u64 == LONGEST_LINE { Err(self.refusal("the line is too long")) } else { Ok(len > 0) }
     }
 
-    /// Becomes the next line that is neither empty nor a comment.
+    /// Becomes the next line that is not empty without its comment.
     fn advance_to_data(&mut self, file: &mut dyn BufRead) -> Result<bool, String> {
         while self.advance(file)? {
-            if self.text.trim_start().starts_with(|first| first != '%') {
+            self.text.truncate(self.text.find('%').unwrap_or(self.text.len()));
+            if !self.text.trim().is_empty() {
                 return Ok(true);
             }
         }

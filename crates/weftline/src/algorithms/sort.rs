@@ -1,10 +1,10 @@
 //! Sorting.
 
 use super::format::{Format, Words};
-use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c};
+use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c, runs_cuda};
 use super::{host, scan};
 use crate::api::composite::{Call, DataArg, Number, Operand, Span};
-use crate::{Backend, Element, Event, Kernel, Queue, Reads, Result, Writes};
+use crate::{Element, Event, Kernel, Queue, Reads, Result, Writes};
 
 /// The values of a byte.
 const DIGITS: usize = 256;
@@ -61,10 +61,10 @@ fn sort_pairs(queue: &Queue, data: [Operand; 2], key: Format, value: Words) -> R
 
 /// The keys that one item takes. Longer runs make longer stretches of output for each digit, until group memory
 /// (48 KiB on CUDA, and the 32 KiB that OpenCL promises) or registers run out.
-fn run_of(backend: Backend, staged_bytes: usize, has_values: bool) -> usize {
-    match (backend, staged_bytes) {
-        (Backend::Cuda, ..=4) if !has_values => 32,
-        (Backend::Cuda, _) => 16,
+fn run_of(is_cuda: bool, staged_bytes: usize, has_values: bool) -> usize {
+    match (is_cuda, staged_bytes) {
+        (true, ..=4) if !has_values => 32,
+        (true, _) => 16,
         (_, ..=4) => 12,
         _ => 6,
     }
@@ -74,7 +74,7 @@ fn run_of(backend: Backend, staged_bytes: usize, has_values: bool) -> usize {
 /// `columns` has the keys, and then the values if there are any.
 fn radix_sort(call: &Call, columns: &[&Span], key: Format, value: Words) -> Result<()> {
     let staged = Format::unsigned(key.bytes.max(value.word.bytes));
-    let run = run_of(call.device().backend(), staged.bytes, value.count > 0);
+    let run = run_of(runs_cuda(call.device()), staged.bytes, value.count > 0);
     let (len, tiles) = (columns[0].len() as u64, columns[0].len().div_ceil(GROUP_ITEMS * run));
     if tiles == 0 {
         return Ok(());

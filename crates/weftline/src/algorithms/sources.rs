@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::format::Format;
 use crate::api::composite::Call;
-use crate::{Args, Backend, Device, Grid, Kernel, Result};
+use crate::{Args, Device, Grid, Kernel, Result};
 
 /// The items in every group. `device/sort.h` needs one for each value of a byte.
 pub(super) const GROUP_ITEMS: usize = 256;
@@ -87,7 +87,12 @@ impl Program {
 
 /// Whether the device runs the C. The host and simulated devices run the Rust.
 pub(super) fn runs_c(device: &Device) -> bool {
-    matches!(device.backend(), Backend::Cuda | Backend::OpenCl)
+    device.source_format() != crate::backend::Format::Rust
+}
+
+/// Whether it compiles the C as CUDA.
+pub(super) fn runs_cuda(device: &Device) -> bool {
+    device.source_format() == crate::backend::Format::Cuda
 }
 
 pub(super) fn groups(count: usize) -> Grid {

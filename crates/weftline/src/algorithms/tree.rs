@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::format::Format;
-use super::sources::{Files, GROUP_ITEMS, Program, groups};
+use super::sources::{Files, GROUP_ITEMS, Program, groups, runs_cuda};
 use crate::api::composite::{Call, Span};
-use crate::{Backend, Kernel, Reads, Result, Writes};
+use crate::{Kernel, Reads, Result, Writes};
 
 /// The children of a node.
 pub(super) const FAN_OUT: usize = 32;
@@ -25,7 +25,7 @@ pub(super) fn prepare(
     write_totals: impl FnOnce(Writes<u8>) -> Result<()>,
 ) -> Result<Writes<u8>> {
     let nodes = levels(tiles).last().map_or(0, |level| level.end);
-    if call.device().backend() == Backend::Cuda {
+    if runs_cuda(call.device()) {
         let tree = call.scratch::<u64>(1 + nodes * sum.bytes / size_of::<u32>())?;
         call.zero(&tree)?;
         return Ok(tree.read_write());

@@ -114,10 +114,11 @@ impl<'a> Packer<'a> {
         check_aliases(self.task, &self.repeats)
     }
 
-    /// One for each range so far.
+    /// Each range's bytes, and the address of its buffer if that is imported, or else 0.
     #[inline]
-    pub(super) fn spans(&self) -> &[crate::plan::Span] {
-        &self.task.spans
+    pub(super) fn ranges(&self) -> impl Iterator<Item = (&std::ops::Range<usize>, usize)> {
+        let spans = self.task.spans.iter().zip(&self.task.buffers);
+        spans.map(|(span, buffer)| (&span.range, buffer.imported_address(span.memory).unwrap_or(0)))
     }
 
     /// For a task whose code is handed addresses, and nothing else.

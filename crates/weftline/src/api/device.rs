@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::runtime::Owner;
 use super::{Queue, refusal};
 use crate::Backend;
-use crate::backend::Function;
+use crate::backend::{Format, Function};
 use crate::device_code::Limits;
 use crate::engine::{DeviceInfo, Engine};
 use crate::error::Result;
@@ -86,6 +86,11 @@ impl Device {
     /// A new queue that places its tasks on this device. Queues are cheap.
     pub fn new_queue(&self) -> Queue {
         Queue::new(self.clone())
+    }
+
+    /// The language of the source that it builds.
+    pub(crate) fn source_format(&self) -> Format {
+        self.info().description.dialect.source
     }
 
     /// How many groups of a kernel can run at once.

@@ -84,9 +84,9 @@ impl Queue {
                 self.check_types(packer, parameters, label)?;
                 built.checked.store(types, Relaxed);
             }
-            if !packer.spans().iter().all(|span| built.suits_any_parameter(&span.range)) {
+            if !packer.ranges().all(|(bytes, base)| built.suits_any_parameter(bytes, base)) {
                 let is_realigned = self.device().info().description.realigns_ranges;
-                let unfit = signature::unfit_range(&packer.types, packer.spans(), parameters, dialect, is_realigned);
+                let unfit = signature::unfit_range(&packer.types, packer.ranges(), parameters, dialect, is_realigned);
                 unfit.map_or(Ok(()), |why| Err(refusal(label, ErrorKind::InvalidArgument, why)))?;
             }
         }

@@ -4,9 +4,10 @@
 //! they are logged, and refused under the checker.
 
 use std::any::{TypeId, type_name};
+use std::ops::Range;
 
 use crate::backend::{Dialect, Parameter, ParameterKind, Scalar, Type};
-use crate::plan::{MAX_ALIGNMENT, Span};
+use crate::plan::MAX_ALIGNMENT;
 use crate::wording::{Count, article};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -212,27 +213,32 @@ pub(super) fn mismatch(arguments: &[ArgType], parameters: &[Parameter], dialect:
 }
 
 /// Says which range starts where its parameter's type cannot, or is longer than its parameter may be. The arguments have
-/// no wrong [`mismatch`]. `is_realigned` says that a range's offset does not show in its address.
-pub(super) fn unfit_range(
+/// no wrong [`mismatch`]. Each range is `given` as its bytes, with the address of its buffer if that is imported.
+/// `is_realigned` says that a range's offset does not show in its address.
+pub(super) fn unfit_range<'a>(
     arguments: &[ArgType],
-    spans: &[Span],
+    given: impl Iterator<Item = (&'a Range<usize>, usize)>,
     parameters: &[Parameter],
     dialect: &Dialect,
     is_realigned: bool,
 ) -> Option<String> {
     let ranges =
         passed(arguments, dialect).zip(parameters).filter(|((_, argument), _)| argument.passing == Passing::Range);
-    ranges.zip(spans).filter(|(_, span)| !span.range.is_empty()).find_map(|(((index, _), parameter), span)| {
-        let (start, len) = (span.range.start, span.range.len());
-        let alignment = parameter.range_alignment().min(MAX_ALIGNMENT);
-        let problem = if !is_realigned && !start.is_multiple_of(alignment) {
-            format!("starts {} into its buffer, but must be aligned to {alignment} bytes", Count(start, "byte"))
-        } else {
-            let limit = parameter.max_bytes.filter(|limit| len as u64 > *limit)?;
-            format!("has {len} bytes, but this device's limit on `constant` memory is {limit}")
-        };
-        Some(format!("argument {index} {problem}, for {}", describe(parameter, dialect)))
-    })
+    ranges.zip(given).filter(|(_, (bytes, _))| !bytes.is_empty()).find_map(
+        |(((index, _), parameter), (bytes, base))| {
+            let (start, len) = (bytes.start, bytes.len());
+            let alignment = parameter.range_alignment().min(MAX_ALIGNMENT);
+            let problem = if !is_realigned && !start.is_multiple_of(alignment) {
+                format!("starts {} into its buffer, but must be aligned to {alignment} bytes", Count(start, "byte"))
+            } else if !is_realigned && !base.is_multiple_of(alignment) {
+                format!("is in memory that was imported at {base:#x}, but must be aligned to {alignment} bytes")
+            } else {
+                let limit = parameter.max_bytes.filter(|limit| len as u64 > *limit)?;
+                format!("has {len} bytes, but this device's limit on `constant` memory is {limit}")
+            };
+            Some(format!("argument {index} {problem}, for {}", describe(parameter, dialect)))
+        },
+    )
 }
 
 fn describe(parameter: &Parameter, dialect: &Dialect) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weftline_launch::Limits;
 
-use super::{Backend, Command, Description, Dialect, Function, HostMemory, Launch, Pattern, Region, Work};
+use super::{Backend, Command, Description, Dialect, Function, HostMemory, Interop, Launch, Pattern, Region, Work};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The largest group that the host takes, so that a program which runs there is likely to run on a GPU.
@@ -28,6 +28,7 @@ pub(crate) fn description(cores: usize, bytes: usize) -> Description {
         has_int64_atomics: true,
         rounds_f32_divide_sqrt: true,
         limits: limits(),
+        interop: Interop::Addresses,
         realigns_ranges: false,
         memory_bytes: bytes as u64,
         max_allocation: bytes as u64,

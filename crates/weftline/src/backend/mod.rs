@@ -124,6 +124,17 @@ pub(crate) struct Description {
     /// Devices with the same family copy to each other directly, and accept each other's host allocations.
     pub family: Option<usize>,
     pub host_memory: HostMemory,
+    pub interop: Interop,
+}
+
+/// What other libraries in the process can share with a device's own memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Interop {
+    None,
+    /// They can be lent its addresses.
+    Addresses,
+    /// It also takes their memory, and orders its work with their streams through [`Driver::mark_stream`].
+    Streams,
 }
 
 /// How a device gets at host memory.

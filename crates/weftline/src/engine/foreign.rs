@@ -9,6 +9,7 @@ use crate::backend::Work;
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Label, Scope, Site, Start, Submission, Ticket};
 use crate::ids::Edge;
+use crate::ids::MemoryId;
 use crate::memory::Backing;
 use crate::plan::{BufferId, Lent};
 
@@ -17,7 +18,16 @@ pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
 
 pub(super) struct Import {
     addresses: Range<usize>,
+    memory: MemoryId,
     owner: Owner,
+}
+
+impl BufferCore {
+    /// Where it starts, if it lies in foreign storage of this memory, which may be aligned for its elements only.
+    #[inline]
+    pub fn imported_address(&self, memory: MemoryId) -> Option<usize> {
+        self.import.get().filter(|import| import.memory == memory).map(|import| import.addresses.start)
+    }
 }
 
 /// Where a lent range lies. It stays allocated while this lives, even after the loan and the buffer have ended.
@@ -50,12 +60,12 @@ impl Engine {
             })?;
             Ok(bridge.add_task(planner, task, task.work.clone(), &earlier))
         })?;
-        buffer.import.get_or_init(|| Import { addresses, owner });
+        buffer.import.get_or_init(|| Import { addresses, memory: span.memory, owner });
         Ok(())
     }
 
     /// Removes an imported buffer. Its owner is dropped once the memory has its final values, with no lock held.
-    pub(super) fn remove_import(&self, buffer: BufferId, Import { addresses, owner }: Import, label: Label) {
+    pub(super) fn remove_import(&self, buffer: BufferId, Import { addresses, owner, .. }: Import, label: Label) {
         let mut start: Option<Start> = Some(Box::new(move |completion| {
             drop(owner);
             completion.finish(Ok(()));

@@ -44,10 +44,10 @@ impl Built {
         Self { driver, function, checked: 0.into(), strictest, next: OnceLock::new() }
     }
 
-    /// Whether these bytes of a buffer need no closer look, whichever parameter they are for.
+    /// Whether these bytes of a buffer at `base` need no closer look, whichever parameter they are for.
     #[inline]
-    pub fn suits_any_parameter(&self, bytes: &Range<usize>) -> bool {
-        bytes.start & (self.strictest.0 - 1) == 0 && bytes.len() as u64 <= self.strictest.1
+    pub fn suits_any_parameter(&self, bytes: &Range<usize>, base: usize) -> bool {
+        (bytes.start | base) & (self.strictest.0 - 1) == 0 && bytes.len() as u64 <= self.strictest.1
     }
 }
 

@@ -56,6 +56,7 @@ impl Toy {
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
             limits: Default::default(),
+            interop: crate::backend::Interop::None,
             realigns_ranges: false,
             memory_bytes: 0,
             max_allocation: 0,

@@ -178,3 +178,21 @@ fn a_cubin_or_fatbin_runs_and_one_for_another_device_gives_way_to_source() -> Re
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn imported_memory_that_is_not_aligned_for_its_vectors_is_refused() -> Result<()> {
+    let ((rt, q), (sender, addresses)) = (on_cuda(), std::sync::mpsc::channel());
+    let (owner, quads) = (
+        rt.zeros::<f32>(8)?,
+        Kernel::<Writes<f32>>::new("f").cuda("__global__ void f(float4* x) { *x = {1, 2, 3, 4}; }"),
+    );
+    unsafe {
+        q.native(owner.read_write(..), move |task| task.address(0).map(|address| sender.send(address).unwrap()))?
+    }
+    .wait()?;
+    let second = (addresses.recv().unwrap() as *mut f32).wrapping_add(1);
+    let x = unsafe { q.import(std::ptr::slice_from_raw_parts_mut(second, 4), &[], ())? };
+    fails(unsafe { q.launch(&quads, 1, x.read_write(..)) }, InvalidArgument, &["imported at", "aligned to 16"]);
+    Ok(())
+}

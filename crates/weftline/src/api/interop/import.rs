@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::stream::{CudaStream, following};
 use crate::api::{Buffer, Element, Queue, label, recording, refusal};
-use crate::backend::Backend;
+use crate::backend::Interop;
 use crate::engine::Task;
 use crate::error::{ErrorKind, Result};
 use crate::ids::MemoryId;
@@ -50,7 +50,7 @@ impl Queue {
         let (label, device) = (self.admit(label("import"))?, self.device());
         recording::check_outside(label)?;
         let place = device.info().memory;
-        if place != MemoryId::HOST && device.backend() != Backend::Cuda {
+        if place != MemoryId::HOST && device.info().description.interop != Interop::Streams {
             let message = format_args!("{} takes no memory but its own; import host memory", device.selector());
             return Err(refusal(label, ErrorKind::Unsupported, message));
         }

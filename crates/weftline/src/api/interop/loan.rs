@@ -14,7 +14,7 @@ use super::stream::{CudaStream, StreamPoint, cuda_driver, following, on_lane};
 use crate::api::args::Packer;
 use crate::api::event::Source;
 use crate::api::{AnyArg, Device, Event, Queue, check_may_wait, label, refusal};
-use crate::backend::{Backend, Work};
+use crate::backend::{Interop, Work};
 use crate::engine::{Action, LentBytes, Task};
 use crate::error::{ErrorKind, Result};
 use crate::plan::{Lent, Mode};
@@ -47,7 +47,7 @@ impl Queue {
         if self.is_recording() {
             return Err(refusal(label, ErrorKind::Unsupported, "it cannot be part of a `record` or `group`"));
         }
-        if device.backend() == Backend::OpenCl && !device.shares_host_memory() {
+        if device.info().description.interop == Interop::None && !device.shares_host_memory() {
             let message = format_args!("the memory of {} cannot be lent; lend on the host", device.selector());
             return Err(refusal(label, ErrorKind::Unsupported, message));
         }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use crate::api::{Device, refusal};
-use crate::backend::{Backend, Driver, Marker, Work};
+use crate::backend::{Driver, Interop, Marker, Work};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
 
@@ -23,7 +23,7 @@ impl CudaStream {
 
 /// The driver of a device that has streams.
 pub(super) fn cuda_driver(device: &Device, label: Label) -> Result<&Arc<dyn Driver>> {
-    device.info().driver.as_ref().filter(|_| device.backend() == Backend::Cuda).ok_or_else(|| {
+    device.info().driver.as_ref().filter(|_| device.info().description.interop == Interop::Streams).ok_or_else(|| {
         refusal(label, ErrorKind::Unsupported, format_args!("{} has no CUDA streams", device.selector()))
     })
 }

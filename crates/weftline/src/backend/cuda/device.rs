@@ -23,7 +23,7 @@ use super::{markers, module};
 use crate::backend::cache::DiskCache;
 use crate::backend::symbols::from_c;
 use crate::backend::{
-    Allocation, Backend, Description, Dialect, Driver, Format, Function, HostMemory, Lane, Marker, Source,
+    Allocation, Backend, Description, Dialect, Driver, Format, Function, HostMemory, Interop, Lane, Marker, Source,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -79,6 +79,7 @@ impl CudaDriver {
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
             limits,
+            interop: Interop::Streams,
             realigns_ranges: false,
             memory_bytes: bytes as u64,
             max_allocation: bytes as u64,

@@ -12,7 +12,7 @@ use super::context::Family;
 use super::device::Device;
 use super::driver::OpenClDriver;
 use super::facts::{Facts, Memory, Records, Waiting};
-use crate::backend::{Backend, Description, Dialect, Driver, Format, HostMemory};
+use crate::backend::{Backend, Description, Dialect, Driver, Format, HostMemory, Interop};
 
 const DIALECT: Dialect = Dialect {
     modules: &[Format::SpirV],
@@ -208,6 +208,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> ClResult<Resul
         has_int64_atomics: has_extension("cl_khr_int64_base_atomics") && has_extension("cl_khr_int64_extended_atomics"),
         rounds_f32_divide_sqrt: ulong(CL_DEVICE_SINGLE_FP_CONFIG)? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
         limits,
+        interop: Interop::None,
         realigns_ranges: memory == Memory::Buffers,
         memory_bytes: ulong(CL_DEVICE_GLOBAL_MEM_SIZE)?,
         max_allocation: ulong(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,

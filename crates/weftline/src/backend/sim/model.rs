@@ -2,7 +2,7 @@
 
 use weftline_launch::Limits;
 
-use crate::backend::{Backend, Description, Dialect, HostMemory};
+use crate::backend::{Backend, Description, Dialect, HostMemory, Interop};
 
 /// The traits of one simulated device.
 ///
@@ -101,6 +101,7 @@ impl Model {
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
             limits: limits(),
+            interop: Interop::Addresses,
             realigns_ranges: false,
             memory_bytes,
             max_allocation: memory_bytes,
