@@ -10,13 +10,13 @@ use crate::sys::*;
 pub enum Join {
     /// A marker. The event is complete and stands in for an empty wait list, which would mean the whole queue.
     Marker(Owned<Event>),
-    /// A fill of a few private bytes, where markers ignore their wait lists.
+    /// A fill of a few private bytes, where markers ignore their wait lists or lack time stamps.
     Fill(Owned<Mem>),
 }
 
 impl Join {
     pub fn new(target: &Target) -> Result<Self> {
-        match target.facts.quirks.markers_wait_for_all {
+        match target.facts.quirks.markers_wait_for_all || target.facts.quirks.markers_lack_stamps {
             true => driver::create_buffer(target.context, size_of::<u32>()).map(Self::Fill),
             false => driver::complete_event(target.context).map(Self::Marker),
         }

@@ -103,7 +103,8 @@ impl Buffer {
         let profiled = with_event && lane.properties & CL_QUEUE_PROFILING_ENABLE != 0;
         let mut run = Run { graph: &graph, lane, waits, with_event, profiled, first: Vec::new() };
         let last = if lane.in_order() {
-            run.in_order()?
+            let needs_stamps = profiled && self.target.facts.quirks.markers_lack_stamps;
+            run.in_order(needs_stamps.then(|| self.join()).transpose()?)?
         } else {
             let mut events = mem::take(&mut *self.spare_events.lock());
             let last = run.out_of_order(self.join()?, &mut events)?;
@@ -127,12 +128,16 @@ impl Buffer {
 }
 
 impl Run<'_> {
-    fn in_order(&mut self) -> Result<Option<Owned<Event>>> {
+    /// A replay with no work is a marker, unless `join` is to stand for it.
+    fn in_order(&mut self, join: Option<&Join>) -> Result<Option<Owned<Event>>> {
         let queue = self.lane.queue;
         let mut work = self.graph.nodes().iter().map(|node| &node.operation).filter(|operation| operation.does_work());
         let _turn = self.lane.turn.lock();
         let (Some(first), last) = (work.next(), work.next_back()) else {
-            return marker(queue, self.waits, self.with_event);
+            return match join {
+                Some(join) => join.enqueue(queue, self.waits, self.with_event),
+                None => marker(queue, self.waits, self.with_event),
+            };
         };
         let Some(last) = last else { return first.enqueue(queue, self.waits, self.with_event) };
         self.first.extend(first.enqueue(queue, self.waits, self.profiled)?);

@@ -8,6 +8,8 @@ use crate::sys::*;
 pub struct Quirks {
     /// On an out-of-order queue, a marker waits for every earlier command, whatever its wait list says.
     pub markers_wait_for_all: bool,
+    /// Some time stamps of a marker are zero.
+    pub markers_lack_stamps: bool,
     /// A program has one build status for all its devices, and a launch on a device left out of the last build aborts.
     pub one_build_status: bool,
     /// A rectangle whose rows or slices spill into the next is tested for overlap more coarsely than specified.
@@ -26,6 +28,7 @@ impl Quirks {
         let pocl = platform == b"Portable Computing Language";
         Ok(Self {
             markers_wait_for_all: pocl,
+            markers_lack_stamps: platform == b"NVIDIA CUDA",
             one_build_status: pocl,
             coarse_overlap: pocl,
             accepts_any_exec_info: pocl,

@@ -77,6 +77,11 @@ impl Rig {
         query!(cl, clGetDeviceInfo(self.device, name) as T).unwrap()[0]
     }
 
+    /// That driver fails some valid calls, with or without the layer.
+    pub fn is_nvidia(&self) -> bool {
+        text(query!(cl, clGetPlatformInfo(platform(), CL_PLATFORM_NAME) as u8)) == "NVIDIA CUDA"
+    }
+
     pub fn unbuilt(&self, source: &str) -> Handle {
         make!(clCreateProgramWithSource(self.context, 1, &mut source.as_ptr().cast(), &source.len()))
     }
