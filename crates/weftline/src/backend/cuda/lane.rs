@@ -137,7 +137,7 @@ fn address_of(scratch: &Option<Arc<Lease>>) -> usize {
 }
 
 /// A recording's graph, with a fault record for each of its nodes if any needs one.
-struct Recorded {
+pub(super) struct Recorded {
     graph: Graph,
     scratch: Option<Arc<Lease>>,
 }

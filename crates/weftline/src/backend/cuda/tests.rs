@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::api::{Api, Handle, Memcpy3d, get};
-use super::graph::Graph;
+use super::lane::Recorded;
 use crate::backend::cache::DiskCache;
 use crate::backend::suite::{self, Rig, command, launch, part, suite};
 use crate::backend::{Code, Command, Driver, GraphView, Mark, Pattern, Pitched, Route, Source, Work};
@@ -83,7 +83,7 @@ fn a_recording_becomes_a_native_graph() {
     // SAFETY: the region outlives the wait.
     let marker = unsafe { rig.lane.enqueue_graph(graph, &mut native, Mark::Done) }.unwrap();
     rig.finish(marker);
-    assert!(native.unwrap().is::<Graph>());
+    assert!(native.unwrap().is::<Recorded>());
     assert_eq!(rig.download::<u32>(x), [2, 257]);
 }
 
