@@ -9,6 +9,8 @@ mod fork;
 pub(crate) mod libraries;
 mod memory;
 mod prefetch;
+#[cfg(feature = "opencl")]
+mod stdio;
 
 pub(crate) use self::copy::Copier;
 pub(crate) use self::cpu_clock::CpuClock;
@@ -17,3 +19,5 @@ pub(crate) use self::files::{open_as_only_writer, stamp_access};
 pub(crate) use self::fork::Process;
 pub(crate) use self::memory::{Pages, ask_for_huge_pages, initialise_heap, memory_bytes};
 pub(crate) use self::prefetch::prefetch;
+#[cfg(feature = "opencl")]
+pub(crate) use self::stdio::flush_c_output;

@@ -117,7 +117,8 @@ fn all_pairs_give_sequential_results() -> Result<()> {
     let sum: Map = device_code(
         "sum_all",
         "G const int* a, G int* b, int n",
-        "int s = n; for (int j = 0; j < 100; j++) s += a[j] % 7; b[0] = s;",
+        // With `b[0]`, the compiler of Intel's CPU driver crashes.
+        "int s = n; for (int j = 0; j < 100; j++) s += a[j] % 7; b[i] = s;",
     );
     let sum = sum.host(|_, (a, b, n)| b[0] = n + a.iter().map(|a| a % 7).sum::<i32>());
     let (mut a, mut b, mut model) = (rt.zeros::<i32>(TILES)?, rt.zeros::<i32>(TILES)?, vec![0; TILES]);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ptr::{NonNull, null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
@@ -27,6 +28,8 @@ pub(super) struct Device {
     pub downloads: Downloads,
     pub faults: DeviceFaults,
     pub pitched_copy: OnceLock<Function>,
+    /// Whether a program that may call `printf` has ever been built.
+    pub prints: AtomicBool,
     /// The buffers behind `OwnPinned` memory, by the address that was handed out, with the address that was mapped.
     pinned: Mutex<HashMap<usize, (Object, usize)>>,
     session: OnceLock<Session>,
@@ -44,6 +47,7 @@ impl Device {
             downloads: Downloads::default(),
             faults: DeviceFaults::default(),
             pitched_copy: OnceLock::new(),
+            prints: AtomicBool::new(false),
             pinned: Mutex::default(),
             session: OnceLock::new(),
             family,
@@ -97,6 +101,14 @@ impl Device {
         let probe = session.context.new_buffer(self.api, CL_MEM_READ_WRITE, 1);
         let outcome = probe.and_then(|buffer| buffers::touch(self.api, session, &buffer));
         matches!(outcome, Err(Failure { status: CL_OUT_OF_RESOURCES | NVIDIA_FAULT | CL_INVALID_COMMAND_QUEUE, .. }))
+    }
+
+    /// Intel's CPU driver leaves what kernels print in the C library's buffer.
+    #[inline]
+    pub fn flush_printed(&self) {
+        if self.prints.load(Relaxed) {
+            crate::sys::flush_c_output();
+        }
     }
 
     pub fn has_pinned(&self, allocation: Allocation) -> bool {

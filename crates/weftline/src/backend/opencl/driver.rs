@@ -50,11 +50,15 @@ impl Driver for OpenClDriver {
     }
 
     unsafe fn is_reached(&self, marker: Marker) -> Result<bool> {
-        self.0.markers.is_reached(marker)
+        self.0.markers.is_reached(marker).inspect(|is_reached| {
+            if *is_reached {
+                self.0.flush_printed()
+            }
+        })
     }
 
     unsafe fn wait(&self, marker: Marker) -> Result<()> {
-        self.0.markers.wait(marker)
+        self.0.markers.wait(marker).inspect(|()| self.0.flush_printed())
     }
 
     unsafe fn times(&self, marker: Marker) -> Option<Range<Instant>> {

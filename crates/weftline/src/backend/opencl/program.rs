@@ -1,6 +1,7 @@
 //! A built program as a [`Module`]: from source, SPIR-V or the kernel cache to kernels that are ready to launch.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use opencl_sys::*;
 use weftline_launch::Limits;
@@ -76,6 +77,8 @@ pub(super) fn build(device: &Arc<Device>, source: &Source, cache: &DiskCache) ->
             (object, signatures, has_variables)
         }
     };
+    let may_print = request.text.as_ref().is_none_or(|text| text.contains("printf") || text.contains("include"));
+    device.prints.fetch_or(may_print, Relaxed);
     let program = Program {
         object: Arc::new(object),
         device: device.clone(),
