@@ -3,7 +3,8 @@
 use super::format::{Count, Format, Words};
 use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c};
 use super::{host, tree};
-use crate::api::composite::{Call, DataArg, Number, Operand};
+use crate::api::composite::{Call, Operand};
+use crate::kernels::{DataArg, Number};
 use crate::{Element, Event, Kernel, Queue, Reads, Result, Writes};
 
 /// The flags that one item takes: odd, and no more than the bits of a `u32`.

@@ -2,7 +2,8 @@
 
 use std::any::TypeId;
 
-use crate::api::composite::{Call, Number};
+use crate::api::composite::Call;
+use crate::kernels::Number;
 use crate::{ErrorKind, Result};
 
 /// An integer type that counts and positions can be written in: those of 32 and 64 bits.
@@ -64,7 +65,7 @@ impl Format {
         if self.class == Class::Unsigned { 0 } else { 1 << (8 * self.bytes - 1) }
     }
 
-    /// The bits of the largest value, which for floats is the last in the order of `total_cmp`.
+    /// All but the sign bit, which for an integer is its largest value.
     pub fn largest(self) -> u64 {
         self.all_bits() ^ self.sign_bit()
     }

@@ -1,6 +1,6 @@
-//! Scans, sorts, histograms and compaction, for every number type on every device.
+//! Scans, sorts, reductions, histograms, compaction and random numbers, for every number type on every device.
 //!
-//! Each function takes a queue and then data, as a kernel does. It waits for nothing, finds its own scratch memory, can
+//! Each algorithm takes a queue and then data, as a kernel does. It waits for nothing, finds its own scratch memory, can
 //! be recorded, and gives the same bits on every device.
 //!
 //! ```
@@ -22,6 +22,8 @@ mod compact;
 mod format;
 mod histogram;
 mod host;
+mod philox;
+mod reduce;
 mod scan;
 mod sort;
 mod sources;
@@ -30,6 +32,7 @@ mod tree;
 pub use self::compact::compact;
 pub use self::format::Count;
 pub use self::histogram::histogram;
+pub use self::philox::{Philox, philox4x32, philox4x64};
+pub use self::reduce::{maximum, maximum_with_position, minimum, minimum_with_position, sum};
 pub use self::scan::{exclusive_scan, inclusive_scan};
 pub use self::sort::{sort, sort_by_key};
-pub use crate::api::composite::{DataArg, Number};

@@ -3,7 +3,8 @@
 use super::format::Format;
 use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c};
 use super::{host, tree};
-use crate::api::composite::{Call, DataArg, Number, Operand, Span};
+use crate::api::composite::{Call, Operand, Span};
+use crate::kernels::{DataArg, Number};
 use crate::{Event, Kernel, Queue, Reads, Result, Writes};
 
 /// Writes to each element of `to` the sum of `from` up to and including that position.

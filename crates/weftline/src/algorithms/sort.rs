@@ -3,7 +3,8 @@
 use super::format::{Format, Words};
 use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c, runs_cuda};
 use super::{host, scan};
-use crate::api::composite::{Call, DataArg, Number, Operand, Span};
+use crate::api::composite::{Call, Operand, Span};
+use crate::kernels::{DataArg, Number};
 use crate::{Element, Event, Kernel, Queue, Reads, Result, Writes};
 
 /// The values of a byte.
@@ -90,7 +91,7 @@ fn radix_sort(call: &Call, columns: &[&Span], key: Format, value: Words) -> Resu
         .with_constant("WORDS", value.count)
         .with_constant("RUN", run);
     type Counting = (Reads<u8>, u64, u32, u32, u32, Writes<u8>, Writes<u8>);
-    type Scattering = (u64, u32, u32, u64, u32, Reads<u8>, Reads<u8>, Vec<(Reads<u8>, Writes<u8>)>);
+    type Scattering = (u64, u32, u32, u32, Reads<u8>, Reads<u8>, Vec<(Reads<u8>, Writes<u8>)>);
     let (count, scatter): (Kernel<Counting>, Kernel<Scattering>) =
         (program.kernel("sort_count"), program.kernel("sort_scatter"));
 
@@ -105,14 +106,14 @@ fn radix_sort(call: &Call, columns: &[&Span], key: Format, value: Words) -> Resu
             std::mem::swap(from, to);
         }
     }
-    for shift in (0..8 * key.bytes as u32).step_by(8) {
-        let (flip, chunk_tiles) = (u32::from((key.sign_bit() >> shift) as u8), chunk_tiles as u32);
-        let arguments = (routes[0].0.read(), len, shift, flip, chunk_tiles, earlier.discard(), counts.discard());
+    for pass in 0..key.bytes as u32 {
+        let (flip, chunk_tiles) = (u32::from((key.sign_bit() >> (8 * pass)) as u8), chunk_tiles as u32);
+        let arguments = (routes[0].0.read(), len, pass, flip, chunk_tiles, earlier.discard(), counts.discard());
         // SAFETY: a group reads its chunk's part of the `len` keys, and writes its own counts, for which there is room.
         unsafe { call.queue.launch(&count, groups(chunks), arguments) }?;
         scan::on_device(call, Format::unsigned(8), &counts, &places, false)?;
         let moves = routes.iter().map(|(from, to)| (from.read(), to.discard())).collect::<Vec<_>>();
-        let arguments = (len, shift, flip, key.largest(), chunk_tiles, earlier.read(), places.read(), moves);
+        let arguments = (len, pass, flip, chunk_tiles, earlier.read(), places.read(), moves);
         // SAFETY: the places were counted from these same keys, since no task comes between a call's steps. So whatever
         // the keys are, they map the `len` positions one to one onto themselves.
         unsafe { call.queue.launch(&scatter, groups(tiles), arguments) }?;

@@ -25,6 +25,11 @@ pub(super) enum Files {
 }
 
 impl Files {
+    /// How many groups are to share a CUDA multiprocessor. More hide each other's waits, and leave each fewer registers.
+    pub fn resident_groups(self) -> usize {
+        if self == Self::Sort { 4 } else { 6 }
+    }
+
     fn texts(self) -> &'static [&'static str] {
         const GROUP: &str = include_str!("device/group.h");
         const TREE: &str = include_str!("device/tree.h");
@@ -48,7 +53,11 @@ pub(super) struct Program {
 
 impl Program {
     pub fn new(files: Files, device: &Device) -> Self {
-        let constants = vec![("GROUP_ITEMS", GROUP_ITEMS), ("IS_CPU", device.is_cpu().into())];
+        let constants = vec![
+            ("GROUP_ITEMS", GROUP_ITEMS),
+            ("RESIDENT_GROUPS", files.resident_groups()),
+            ("IS_CPU", device.is_cpu().into()),
+        ];
         Self { files, types: Vec::new(), constants }
     }
 

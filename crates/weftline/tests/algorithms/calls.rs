@@ -117,7 +117,7 @@ fn a_bad_call_is_refused_and_changes_nothing() -> Result<()> {
     let (a, b) = (runtime.buffer_from(&[3u32, 2, 1])?.named("a"), runtime.buffer_from(&[9u32, 8])?.named("b"));
     let (c, one, none) = (runtime.buffer_from(&[7u32; 3])?, runtime.zeros::<u32>(1)?, runtime.zeros::<u32>(0)?);
     let (x, foreign) = (runtime.zeros::<f32>(3)?, start().0.zeros::<u32>(0)?);
-    refused(inclusive_scan(&q, &a, &b), LengthMismatch, &["`inclusive_scan`", "3 elements of buffer `a`", "2 of"]);
+    refused(inclusive_scan(&q, &a, &b), LengthMismatch, &["`inclusive_scan`", "3 elements of buffer `a`", "has 2"]);
     refused(exclusive_scan(&q, &a, &a), Aliased, &["`exclusive_scan`", "`a`"]);
     refused(sort(&q, &foreign), InvalidArgument, &["`sort`", "another runtime"]);
     refused(sort_by_key(&q, &a, &b), LengthMismatch, &["`keys` has 3", "`values` has 2"]);
@@ -142,13 +142,14 @@ fn a_bad_call_is_refused_and_changes_nothing() -> Result<()> {
 }
 
 #[test]
-fn a_sort_with_no_room_for_its_scratch_leaves_the_keys() -> Result<()> {
-    let (runtime, queue) = start_from(builder().zero_copy(false).device_memory_limit(1 << 20));
-    let keys = noise::<u32>(200_000);
+fn a_sort_with_no_room_is_refused_and_leaves_the_keys() -> Result<()> {
+    let simulator = weftline::sim::Simulator::with_devices(0, [Default::default()]);
+    let has_own_memory = !start().1.device().shares_host_memory();
+    let builder = if has_own_memory { builder() } else { Runtime::builder().simulate(&simulator) };
+    let (runtime, queue) = start_from(builder.zero_copy(false).device_memory_limit(1 << 20));
+    let keys = noise::<u32>(100_000);
     let buffers = (runtime.buffer_from(&keys)?, runtime.buffer_from(&keys)?);
-    if !queue.device().shares_host_memory() {
-        refused(sort_by_key(&queue, &buffers.0, &buffers.1), OutOfMemory, &[]);
-    }
+    refused(sort_by_key(&queue, &buffers.0, &buffers.1), OutOfMemory, &[]);
     assert_same(&buffers.0.to_vec()?, &keys);
     Ok(())
 }

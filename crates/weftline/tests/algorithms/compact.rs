@@ -1,13 +1,14 @@
 use std::fmt::Debug;
 
-use weftline::algorithms::{Count, Number, compact};
+use weftline::algorithms::{Count, compact};
+use weftline::kernels::Number;
 use weftline::{Element, Result};
 
 use crate::support::*;
 
 const TILE: usize = 256 * 27;
 
-fn check<T: Element + Debug, F: Number + PartialEq, C: Count + Integer>(
+fn check<T: Element + Debug, F: Number + PartialEq, C: Count + Exact>(
     sets: impl Iterator<Item = Vec<F>>,
 ) -> Result<()> {
     let (runtime, queue) = start();

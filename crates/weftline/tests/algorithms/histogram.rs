@@ -1,12 +1,13 @@
 use std::ops::Bound::{Excluded, Included};
 use std::ops::RangeBounds;
 
-use weftline::algorithms::{Count, Number, histogram};
+use weftline::algorithms::{Count, histogram};
+use weftline::kernels::Number;
 use weftline::{Queue, Result, Runtime};
 
 use crate::support::*;
 
-fn counted<T: Number, C: Count + Integer>(
+fn counted<T: Number, C: Count + Exact>(
     (runtime, queue): &(Runtime, Queue),
     values: &[T],
     range: impl RangeBounds<T>,
@@ -17,7 +18,7 @@ fn counted<T: Number, C: Count + Integer>(
     counts.to_vec()
 }
 
-fn by_division<T: Integer>(values: &[T], [first, last]: [T; 2], bins: usize) -> Vec<u32> {
+fn by_division<T: Exact>(values: &[T], [first, last]: [T; 2], bins: usize) -> Vec<u32> {
     let mut counts = vec![0; bins];
     for value in values.iter().filter(|value| (first..=last).contains(*value)) {
         counts[((value.wide() - first.wide()) * bins as i128 / (last.wide() - first.wide() + 1)) as usize] += 1;
@@ -27,7 +28,7 @@ fn by_division<T: Integer>(values: &[T], [first, last]: [T; 2], bins: usize) -> 
 
 #[test]
 fn every_value_is_counted_once_at_any_length() -> Result<()> {
-    fn check<T: Integer>(started: &(Runtime, Queue)) -> Result<()> {
+    fn check<T: Exact>(started: &(Runtime, Queue)) -> Result<()> {
         let borders = [16, 32, 4096, 16_384, 1 << 18].map(|bytes| bytes / size_of::<T>());
         for values in around(&borders).map(noise::<T>).chain([vec![T::RANGE[1]; 70_000]]) {
             assert_same(&counted::<T, u32>(started, &values, .., 256)?, &by_division(&values, T::RANGE, 256));
@@ -40,7 +41,7 @@ fn every_value_is_counted_once_at_any_length() -> Result<()> {
 
 #[test]
 fn integers_on_both_sides_of_every_edge_fall_as_division_says() -> Result<()> {
-    fn check<T: Integer>(started: &(Runtime, Queue)) -> Result<()> {
+    fn check<T: Exact>(started: &(Runtime, Queue)) -> Result<()> {
         let [min, max] = T::RANGE.map(T::wide);
         for [first, last] in [[min, max], [min + 1, max - 2], [min / 3, max / 7], [5, 104], [max, max]] {
             // Past 256 bins a group keeps fewer counters for each, and past 8,192 none.

@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 use weftline::algorithms::*;
+use weftline::kernels::Number;
 use weftline::{Buffer, Result, Runtime};
 
 use crate::support::*;
@@ -46,6 +47,14 @@ fn bytes_are_counted_scanned_compacted_and_sorted() -> Result<()> {
     let is_sum = |at: usize, sum| sum == at.checked_sub(1).map_or(0, |at| sums[at]).wrapping_add(value_at(at));
     assert_eq!(first_wrong(&sums, is_sum), None);
     drop(sums);
+
+    let extreme = runtime.zeros(1)?;
+    queue.fill(out.discard_write(..), 1)?;
+    queue.fill(out.discard_write(LEN - 2..), 2)?;
+    maximum_with_position(&queue, &out, &extreme, &count)?;
+    assert_eq!((extreme.to_vec()?, count.to_vec()?), (vec![2], vec![LEN - 2]));
+    sum(&queue, &out, &extreme)?;
+    assert_eq!(extreme.to_vec()?, [(LEN + 2) as u8]);
 
     let flags = runtime.zeros::<u8>(LEN)?;
     queue.fill(flags.discard_write(3..), 1)?;

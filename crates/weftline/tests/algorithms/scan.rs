@@ -1,4 +1,5 @@
-use weftline::algorithms::{Number, exclusive_scan, inclusive_scan};
+use weftline::algorithms::{exclusive_scan, inclusive_scan};
+use weftline::kernels::Number;
 use weftline::{Queue, Result, Runtime};
 
 use crate::support::*;
@@ -20,7 +21,7 @@ fn scans<T: Number>(runtime: &Runtime, queue: &Queue, values: &[T]) -> Result<[V
 
 #[test]
 fn integers_wrap_as_a_loop_does() -> Result<()> {
-    fn check<T: Integer>(runtime: &Runtime, queue: &Queue) -> Result<()> {
+    fn check<T: Exact>(runtime: &Runtime, queue: &Queue) -> Result<()> {
         // Both signs share their code, so one has all the lengths.
         for len in lengths::<T>().filter(|len| T::RANGE[0].wide() == 0 || *len < 8000) {
             let (values, mut sums) = (noise::<T>(len), vec![T::zeroed(); len + 1]);

@@ -1,7 +1,8 @@
 use std::cmp::Ordering;
 use std::fmt::Debug;
 
-use weftline::algorithms::{Number, sort, sort_by_key};
+use weftline::algorithms::{sort, sort_by_key};
+use weftline::kernels::Number;
 use weftline::{Element, Result};
 
 use crate::support::*;
@@ -22,7 +23,7 @@ fn check_keys<K: Number + Debug>(sets: impl Iterator<Item = Vec<K>>, order: fn(&
 
 #[test]
 fn integers_are_sorted_at_every_border() -> Result<()> {
-    fn check<K: Integer>() -> Result<()> {
+    fn check<K: Exact>() -> Result<()> {
         // The largest key is also what pads a tile.
         let extremes = [K::RANGE[0], K::RANGE[1], K::wrapped(0), K::wrapped(1), K::wrapped(-1)];
         let lengths = around(&BORDERS).filter(|len| K::RANGE[0].wide() == 0 || len % 3 == 1);

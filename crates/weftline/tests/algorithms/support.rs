@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use weftline::algorithms::Number;
+use weftline::kernels::Number;
 use weftline::sim::{Model, Simulator};
 use weftline::{Element, ErrorKind, Queue, Result, Runtime, RuntimeBuilder};
 
@@ -64,7 +64,7 @@ pub fn refused<T: Debug>(result: Result<T>, kind: ErrorKind, parts: &[&str]) {
 }
 
 /// What the standard library does with an integer type.
-pub trait Integer: Number + Ord + Debug {
+pub trait Exact: Number + Ord + Debug {
     const RANGE: [Self; 2];
     fn wide(self) -> i128;
     fn wrapped(wide: i128) -> Self;
@@ -72,7 +72,7 @@ pub trait Integer: Number + Ord + Debug {
 
 macro_rules! integers {
     ($($integer:ty)*) => {$(
-        impl Integer for $integer {
+        impl Exact for $integer {
             const RANGE: [Self; 2] = [Self::MIN, Self::MAX];
             fn wide(self) -> i128 {
                 self as i128
@@ -85,7 +85,7 @@ macro_rules! integers {
 }
 integers!(u8 i8 u16 i16 u32 i32 u64 i64 usize isize);
 
-/// Calls a function that is generic over [`Integer`] for each such type.
+/// Calls a function that is generic over [`Exact`] for each such type.
 macro_rules! for_each_integer {
     ($function:ident $arguments:tt) => {
         for_each_integer!($function $arguments: u8 i8 u16 i16 u32 i32 u64 i64 usize isize)

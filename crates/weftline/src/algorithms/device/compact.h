@@ -4,13 +4,14 @@
 #define TILE (GROUP_ITEMS * RUN)
 
 // Gives one bit for each flag in this item's run.
-FUNCTION u32 load_flags(GLOBAL const Flag* RESTRICT flags, u64 mask, u32 count, LOCAL u8* staged) {
-    Flag loaded[RUN];
-    UNROLL for (u32 k = 0; k < RUN; k++) loaded[k] = k * GROUP_ITEMS + ITEM < count ? (flags + ITEM)[k * GROUP_ITEMS] : 0;
-    UNROLL for (u32 k = 0; k < RUN; k++) staged[k * GROUP_ITEMS + ITEM] = (loaded[k] & (Flag)mask) != 0;
+FUNCTION u32 load_flags(GLOBAL const Flag* flags, u64 mask, int count, LOCAL u8* staged) {
+    int left = count - (int)ITEM;
+    Flag loaded[RUN] = {0};
+    FOR_FILLED(k, GROUP_ITEMS, left, { loaded[k] = (flags + ITEM)[k * GROUP_ITEMS]; })
+    FOR_RUN(k) staged[k * GROUP_ITEMS + ITEM] = (loaded[k] & (Flag)mask) != 0;
     sync_group();
     u32 bits = 0;
-    UNROLL for (u32 k = 0; k < RUN; k++) bits |= (u32)staged[ITEM * RUN + k] << k;
+    FOR_RUN(k) bits |= (u32)staged[ITEM * RUN + k] << k;
     return bits;
 }
 
@@ -33,7 +34,7 @@ KERNEL compact_tiles(GLOBAL const Word* RESTRICT from, GLOBAL const Flag* RESTRI
     u32 bits = load_flags(flags + start, mask, filled(len, start, TILE), staged);
     Scanned runs = scan_group(popcount(bits), &room);
     u32 place = (u32)runs.before;
-    UNROLL for (u32 k = 0; k < RUN; k++)
+    FOR_RUN(k)
         if (bits >> k & 1) chosen[place++] = (u16)(ITEM * RUN + k);
     // Its barrier also makes `chosen` visible.
     u64 before = sum_before_tile(tree, tile, runs.total, &tree_room);

@@ -3,6 +3,13 @@
 #define WARPS (GROUP_ITEMS / 32)
 #define WARP (ITEM / 32)
 #define LANE (ITEM % 32)
+// Counts `k` through an item's elements of a tile.
+#define FOR_RUN(k) UNROLL for (int k = 0; k < RUN; k++)
+// The same for those that exist, where they are `stride` apart and the data ends `left` behind the first. A whole tile
+// has no branches, so that its accesses overlap.
+#define FOR_FILLED(k, stride, left, body) \
+    if ((RUN - 1) * stride < left) FOR_RUN(k) body \
+    else FOR_RUN(k) if (k * stride < left) body
 
 typedef struct {
     Sum warp_totals[WARPS];
@@ -12,8 +19,8 @@ typedef struct {
 } ScanRoom;
 
 // How many of `len` elements lie in the tile of `size` that begins at `start`.
-FUNCTION u32 filled(u64 len, u64 start, u32 size) {
-    return len - start < size ? (u32)(len - start) : size;
+FUNCTION int filled(u64 len, u64 start, u32 size) {
+    return (int)min(len - start, (u64)size);
 }
 
 // The value of the lane `distance` below, or zero if there is none.

@@ -33,3 +33,7 @@ typedef double f64;
 #define sync_group() barrier(CLK_LOCAL_MEM_FENCE)
 // A warp is only a name for 32 neighbouring items here, so the whole group must reach this together.
 #define sync_warp() barrier(CLK_LOCAL_MEM_FENCE)
+
+FUNCTION u32 byte_of(u32 value, u32 index) {
+    return value >> 8 * index & 0xff;
+}

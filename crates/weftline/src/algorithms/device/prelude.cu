@@ -8,7 +8,8 @@ typedef float f32;
 typedef double f64;
 
 #define CUDA 1
-#define KERNEL extern "C" __global__ __launch_bounds__(GROUP_ITEMS) void
+// The compiler uses so few registers that `RESIDENT_GROUPS` fit on a multiprocessor together.
+#define KERNEL extern "C" __global__ __launch_bounds__(GROUP_ITEMS, RESIDENT_GROUPS) void
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
@@ -25,3 +26,8 @@ typedef double f64;
 #define atomic_add atomicAdd
 #define popcount __popc
 #define mul_hi __umul64hi
+
+// Byte `index` of the value, from the least significant.
+FUNCTION u32 byte_of(u32 value, u32 index) {
+    return __byte_perm(value, 0, 0x4440 + index);
+}

@@ -4,13 +4,14 @@
 #define TILE (GROUP_ITEMS * RUN)
 
 // Copies a tile into group memory, padded with zeros, and gives the sum of this item's run.
-FUNCTION Sum load_tile(GLOBAL const Value* RESTRICT from, u32 count, LOCAL Value* staged) {
-    Value loaded[RUN];
-    UNROLL for (u32 k = 0; k < RUN; k++) loaded[k] = k * GROUP_ITEMS + ITEM < count ? (from + ITEM)[k * GROUP_ITEMS] : 0;
-    UNROLL for (u32 k = 0; k < RUN; k++) staged[k * GROUP_ITEMS + ITEM] = loaded[k];
+FUNCTION Sum load_tile(GLOBAL const Value* from, int count, LOCAL Value* staged) {
+    int left = count - (int)ITEM;
+    Value loaded[RUN] = {0};
+    FOR_FILLED(k, GROUP_ITEMS, left, { loaded[k] = (from + ITEM)[k * GROUP_ITEMS]; })
+    FOR_RUN(k) staged[k * GROUP_ITEMS + ITEM] = loaded[k];
     sync_group();
     Sum sum = 0;
-    UNROLL for (u32 k = 0; k < RUN; k++) sum += staged[ITEM * RUN + k];
+    FOR_RUN(k) sum += staged[ITEM * RUN + k];
     return sum;
 }
 
@@ -29,18 +30,17 @@ KERNEL scan_tiles(GLOBAL const Value* RESTRICT from, GLOBAL Value* RESTRICT to, 
     SHARED Value staged[TILE];
     SHARED ScanRoom room, tree_room;
     u64 tile = take_tile(tree), start = tile * TILE;
-    u32 count = filled(len, start, TILE);
+    int count = filled(len, start, TILE), left = count - (int)ITEM;
     Scanned runs = scan_group(load_tile(from + start, count, staged), &room);
     Sum base = sum_before_tile(tree, tile, runs.total, &tree_room) + runs.before;
 
     // The run is summed apart from `base`, in which small floats would be lost one by one.
     Sum before = 0;
-    UNROLL for (u32 k = 0; k < RUN; k++) {
+    FOR_RUN(k) {
         Sum through = before + staged[ITEM * RUN + k];
         staged[ITEM * RUN + k] = (Value)(base + (is_inclusive ? through : before));
         before = through;
     }
     sync_group();
-    UNROLL for (u32 k = 0; k < RUN; k++)
-        if (k * GROUP_ITEMS + ITEM < count) (to + start + ITEM)[k * GROUP_ITEMS] = staged[k * GROUP_ITEMS + ITEM];
+    FOR_FILLED(k, GROUP_ITEMS, left, { (to + start + ITEM)[k * GROUP_ITEMS] = staged[k * GROUP_ITEMS + ITEM]; })
 }

@@ -1,4 +1,4 @@
-// One pass of a radix sort, which orders `Key`s stably by the byte at `shift`, called their digit.
+// One pass of a radix sort, which orders `Key`s stably by their byte number `pass`, called their digit.
 //
 // A tile is `RUN` keys for each item of a group, and a chunk is `chunk_tiles` tiles. `sort_count` counts each digit in
 // each chunk, a scan of those counts gives their places, and `sort_scatter` moves the keys there. No group waits for
@@ -7,31 +7,39 @@
 #define TILE (GROUP_ITEMS * RUN)
 #define DIGITS 256
 
-// `flip` has the sign bit, in the pass that sees it. Negative floats are in the reverse order of their bits.
-FUNCTION u32 digit_of(Key key, u32 shift, u32 flip) {
-    if (IS_FLOAT && key >> (8 * sizeof(Key) - 1)) flip = DIGITS - 1;
-    return ((u32)(key >> shift) ^ flip) % DIGITS;
+#define SIGN_BIT ((Key)1 << (8 * sizeof(Key) - 1))
+
+// Digits are in the order of `digit ^ flip`, where `flip` has the sign bit in the pass that sees it. Negative floats are
+// in the reverse order of their other bits.
+FUNCTION u32 digit_of(Key key, u32 pass, u32 flip) {
+    u32 byte = byte_of(sizeof(Key) > 4 ? (u32)((u64)key >> pass / 4 * 32) : (u32)key, pass % 4);
+    return IS_FLOAT && key & SIGN_BIT ? byte ^ (DIGITS - 1) ^ flip : byte;
 }
 
-// Writes `chunk_counts[digit][chunk]`, and in `earlier[tile][digit]` the count over the chunk's earlier tiles.
-KERNEL sort_count(GLOBAL const Key* RESTRICT keys, u64 len, u32 shift, u32 flip, u32 chunk_tiles,
+// What fills the last tile. It has the last digit, so it stays behind the real keys.
+FUNCTION Key padding(u32 flip) {
+    return !IS_FLOAT ? (Key)~(Key)0 : flip ? (Key)SIGN_BIT : (Key)~SIGN_BIT;
+}
+
+// Writes `chunk_counts[digit ^ flip][chunk]`, and in `earlier[tile][digit]` the count over the chunk's earlier tiles.
+KERNEL sort_count(GLOBAL const Key* RESTRICT keys, u64 len, u32 pass, u32 flip, u32 chunk_tiles,
                   GLOBAL u32* RESTRICT earlier, GLOBAL u64* RESTRICT chunk_counts) {
     SHARED u32 counts[DIGITS];
     counts[ITEM] = 0;
     u64 tiles = (len + TILE - 1) / TILE, first = GROUP * chunk_tiles;
     u64 end = first + filled(tiles, first, chunk_tiles);
     for (u64 tile = first; tile < end; tile++) {
-        u32 count = filled(len, tile * TILE, TILE);
-        GLOBAL const Key* own = keys + tile * TILE + ITEM;
-        Key loaded[RUN];
-        UNROLL for (u32 k = 0; k < RUN; k++) loaded[k] = k * GROUP_ITEMS + ITEM < count ? own[k * GROUP_ITEMS] : 0;
+        int left = filled(len, tile * TILE, TILE) - (int)ITEM;
+        Key own[RUN];
+        FOR_RUN(k) own[k] = padding(flip);
+        FOR_FILLED(k, GROUP_ITEMS, left, { own[k] = (keys + tile * TILE + ITEM)[k * GROUP_ITEMS]; })
         earlier[tile * DIGITS + ITEM] = counts[ITEM];
         sync_group();
-        UNROLL for (u32 k = 0; k < RUN; k++)
-            if (k * GROUP_ITEMS + ITEM < count) atomic_add(&counts[digit_of(loaded[k], shift, flip)], 1u);
+        FOR_RUN(k) atomic_add(&counts[digit_of(own[k], pass, flip)], 1u);
         sync_group();
     }
-    chunk_counts[ITEM * GROUPS + GROUP] = counts[ITEM];
+    u64 padded = ITEM == DIGITS - 1 && end == tiles ? tiles * TILE - len : 0;
+    chunk_counts[(ITEM ^ flip) * GROUPS + GROUP] = counts[ITEM] - padded;
 }
 
 typedef struct {
@@ -48,8 +56,11 @@ FUNCTION u32 take_place(u32 digit, LOCAL Ranking* ranking) {
 #if CUDA
     u32 peers = ~0u;
     UNROLL for (u32 bit = 1; bit < DIGITS; bit *= 2) {
-        u32 votes = __ballot_sync(~0u, digit & bit);
-        peers &= digit & bit ? votes : ~votes;
+        // The lanes that agree with this one in a bit. From C, the compiler makes twice the instructions of it.
+        u32 agreeing;
+        asm volatile("{ .reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0; }"
+                     : "=r"(agreeing) : "r"(digit & bit));
+        peers &= agreeing;
     }
 #else
     atomic_or(&ranking->lanes[WARP][digit], 1u << LANE);
@@ -68,9 +79,9 @@ FUNCTION u32 take_place(u32 digit, LOCAL Ranking* ranking) {
     return place;
 }
 
-// Sorts a tile in group memory, so that each digit's keys are then written side by side. The last tile is padded with
-// `largest`, which sorts behind its real keys. A value is `WORDS` of the type `Word`, which follow one by one.
-KERNEL sort_scatter(u64 len, u32 shift, u32 flip, u64 largest, u32 chunk_tiles, GLOBAL const u32* RESTRICT earlier,
+// Sorts a tile in group memory, so that each digit's keys are then written side by side. A value is `WORDS` of the
+// type `Word`, which follow one by one.
+KERNEL sort_scatter(u64 len, u32 pass, u32 flip, u32 chunk_tiles, GLOBAL const u32* RESTRICT earlier,
                     GLOBAL const u64* RESTRICT chunk_places, GLOBAL const Key* RESTRICT keys,
                     GLOBAL Key* RESTRICT sorted_keys
 #if WORDS
@@ -83,14 +94,15 @@ KERNEL sort_scatter(u64 len, u32 shift, u32 flip, u64 largest, u32 chunk_tiles, 
     SHARED u64 offsets[DIGITS];
     SHARED ScanRoom room;
     u64 start = GROUP * TILE;
-    u32 count = filled(len, start, TILE);
 
     // A warp has a stretch of the tile, and takes 32 keys of it at a time.
     u32 first = WARP * 32 * RUN + LANE;
+    int left = filled(len, start, TILE) - (int)ITEM, left_in_warp = filled(len, start, TILE) - (int)first;
     Key own[RUN];
-    UNROLL for (u32 k = 0; k < RUN; k++) own[k] = first + 32 * k < count ? (keys + start + first)[32 * k] : (Key)largest;
+    FOR_RUN(k) own[k] = padding(flip);
+    FOR_FILLED(k, 32, left_in_warp, { own[k] = (keys + start + first)[32 * k]; })
     u32 chunks = ((u32)GROUPS + chunk_tiles - 1) / chunk_tiles;
-    u64 target = chunk_places[ITEM * chunks + (u32)GROUP / chunk_tiles] + earlier[GROUP * DIGITS + ITEM];
+    u64 target = chunk_places[(ITEM ^ flip) * chunks + (u32)GROUP / chunk_tiles] + earlier[GROUP * DIGITS + ITEM];
     UNROLL for (u32 digit = 0; digit < DIGITS; digit += 32) {
         ranking.places[WARP][digit + LANE] = 0;
 #if !CUDA
@@ -98,9 +110,12 @@ KERNEL sort_scatter(u64 len, u32 shift, u32 flip, u64 largest, u32 chunk_tiles, 
 #endif
     }
     sync_warp();
-    UNROLL for (u32 k = 0; k < RUN; k++) atomic_add(&ranking.places[WARP][digit_of(own[k], shift, flip)], 1u);
+    FOR_RUN(k) atomic_add(&ranking.places[WARP][digit_of(own[k], pass, flip)], 1u);
     sync_group();
 
+    // Read back below, so that the compiler works out each digit again. To keep them, it would spill registers.
+    SHARED volatile u32 same_pass;
+    if (ITEM == 0) same_pass = pass;
     u32 total = 0;
     UNROLL for (u32 warp = 0; warp < WARPS; warp++) total += ranking.places[warp][ITEM];
     u32 next = scan_group(total, &room).before;
@@ -112,32 +127,31 @@ KERNEL sort_scatter(u64 len, u32 shift, u32 flip, u64 largest, u32 chunk_tiles, 
     }
     sync_group();
 
+    pass = same_pass;
     u32 places[RUN];
-    UNROLL for (u32 k = 0; k < RUN; k++) {
-        places[k] = take_place(digit_of(own[k], shift, flip), &ranking);
+    FOR_RUN(k) {
+        places[k] = take_place(digit_of(own[k], pass, flip), &ranking);
         staged[places[k]] = own[k];
     }
     sync_group();
     u32 digits[RUN];
-    UNROLL for (u32 k = 0; k < RUN; k++) {
-        u32 place = k * GROUP_ITEMS + ITEM;
-        Key key = (Key)staged[place];
-        digits[k] = digit_of(key, shift, flip);
-        if (place < count) sorted_keys[offsets[digits[k]] + place] = key;
-    }
+    FOR_FILLED(k, GROUP_ITEMS, left, {
+        Key key = (Key)staged[k * GROUP_ITEMS + ITEM];
+        digits[k] = digit_of(key, pass, flip);
+        sorted_keys[offsets[digits[k]] + ITEM + k * GROUP_ITEMS] = key;
+    })
 
 #if WORDS
     for (u64 word = 0; word < WORDS; word++) {
-        Word loaded[RUN];
-        UNROLL for (u32 k = 0; k < RUN; k++)
-            loaded[k] = first + 32 * k < count ? (values + (start + first) * WORDS + word)[(u64)32 * k * WORDS] : 0;
+        Word loaded[RUN] = {0};
+        FOR_FILLED(k, 32, left_in_warp, { loaded[k] = values[(start + first + 32 * k) * WORDS + word]; })
         sync_group();
-        UNROLL for (u32 k = 0; k < RUN; k++) staged[places[k]] = loaded[k];
+        FOR_RUN(k) staged[places[k]] = loaded[k];
         sync_group();
-        UNROLL for (u32 k = 0; k < RUN; k++) {
-            u32 place = k * GROUP_ITEMS + ITEM;
-            if (place < count) sorted_values[(offsets[digits[k]] + place) * WORDS + word] = (Word)staged[place];
-        }
+        FOR_FILLED(k, GROUP_ITEMS, left, {
+            u64 place = offsets[digits[k]] + ITEM + k * GROUP_ITEMS;
+            sorted_values[place * WORDS + word] = (Word)staged[k * GROUP_ITEMS + ITEM];
+        })
     }
 #endif
 }

@@ -140,7 +140,7 @@ impl<T, const N: usize> Deref for Array<T, N> {
 }
 
 impl<T: Element, const N: usize> Region<T, N> {
-    fn new(window: Window) -> Self {
+    pub(super) fn new(window: Window) -> Self {
         Self { window, element: PhantomData }
     }
 
