@@ -4,6 +4,9 @@
 
 pub mod cg;
 pub mod heat;
+pub mod matmul;
 pub mod options;
 pub mod picture;
 pub mod shallow_water;
+pub mod softmax;
+pub mod transpose;

@@ -65,6 +65,16 @@ fn kmeans_finds_the_corners_with_the_same_bits_on_every_device() {
     assert_refused(run("kmeans", "host", &["--points", "3"]), "--points from that");
 }
 
+#[test]
+fn the_examples_of_work_groups_run() {
+    for device in DEVICES {
+        assert!(printed(run("matmul", device, &[])).starts_with("multiplied 300 × 500 by 500 × 200 on "));
+        assert!(printed(run("transpose", device, &[])).starts_with("transposed 700 × 300 on "));
+        let expected = "[1.0, 2.0, 3.0] -> [0.090, 0.245, 0.665]\n[1000.0, 1000.0, -1000.0] -> [0.500, 0.500, 0.000]\n";
+        assert_eq!(printed(run("softmax", device, &[])), expected);
+    }
+}
+
 fn cg_on(text: impl AsRef<[u8]>, device: &str) -> Output {
     let folder = tempdir().unwrap();
     let path = folder.path().join("matrix.mtx");

@@ -65,7 +65,7 @@ impl Lowering {
             a = self.fixed("dividend", a)?;
             self.fault_if(all(is(&a, of.limits().0), is(&b, -1)), Check::DivisionOverflow, nothing())?;
         }
-        Ok(Expr::binary(operator, a, b))
+        Ok(self.group.divide(operator, a, b))
     }
 
     /// Of two arrays or tuples, or of parts of them.

@@ -41,6 +41,7 @@ impl Lowering {
         let label = self.new_label();
         self.frame().targets.insert(name, Target { label, result: None });
         let inner = lower(self)?;
+        self.group.note_landing(label);
         Ok((label, self.frame().targets.remove(&name).and_then(|target| target.result), inner))
     }
 
@@ -72,7 +73,7 @@ impl Lowering {
         let [value] = reached!(self.operand_array([value])?);
         let Some(mut target) = self.frame().targets.remove(&name) else { return self.mismatch("a label") };
         self.merge(&mut target.result, value)?;
-        self.group.note_jump();
+        self.group.note_jump(target.label);
         self.body.push(Statement::Break(target.label));
         self.frame().targets.insert(name, target);
         Ok(Value::Never)

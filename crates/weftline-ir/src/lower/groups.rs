@@ -16,16 +16,19 @@ use crate::types::{Scalar, Type};
 /// OpenCL promises 32 KiB.
 const GROUP_BYTES: usize = (32 << 10) - 64;
 const GROUP_ITEMS: usize = 1024;
+/// All of a group's `Private`s: the registers of a GPU's multiprocessor. The host has them on one thread's stack.
+const PRIVATE_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct GroupState {
     pub items: Option<usize>,
     pub memory: Vec<VariableId>,
+    private_bytes: usize,
     phase: Option<Phase>,
     /// Whether group memory is read outside a phase.
     has_readers: bool,
-    /// Whether what is lowered next may be skipped by a jump.
-    has_jumped: bool,
+    /// Where the jumps go that may skip what is lowered next.
+    jumps: Vec<LabelId>,
     /// The tiles and rows that a phase has been given.
     visited: Vec<usize>,
 }
@@ -34,6 +37,8 @@ struct Phase {
     label: LabelId,
     faulted: VariableId,
     can_fault: bool,
+    /// The index that an item is at, and its round, if the items take equally many.
+    element: Option<(Expr, Expr)>,
 }
 
 impl GroupState {
@@ -45,18 +50,48 @@ impl GroupState {
         self.has_readers |= self.phase.is_none();
     }
 
-    pub fn note_jump(&mut self) {
-        self.has_jumped |= self.phase.is_none();
+    pub fn note_jump(&mut self, to: LabelId) {
+        self.jumps.push(to);
     }
 
-    pub fn settle_barriers(&self, block: &mut Vec<Statement>) {
+    pub fn note_landing(&mut self, label: LabelId) {
+        self.jumps.retain(|to| *to != label);
+    }
+
+    /// `a / b` or `a % b`, where `a` may be a phase's index, `round * items + item`. A constant that divides `items` then
+    /// divides the two terms apart, which C compilers do not find: the rounds' addresses differ by constants, and need no
+    /// register each.
+    pub fn divide(&self, operator: Operator, a: Expr, b: Expr) -> Expr {
+        match (self.phase.as_ref().and_then(|phase| phase.element.as_ref()), self.items, &b) {
+            (Some((index, round)), Some(items), &Expr::Literal(_, by))
+                if a == *index && items.is_multiple_of(by as usize) =>
+            {
+                let of_item = Expr::binary(operator, Expr::Item, b);
+                match operator {
+                    Operator::Div => {
+                        Expr::binary(Operator::Add, binary(Operator::Mul, round, items / by as usize), of_item)
+                    }
+                    _ => of_item,
+                }
+            }
+            _ => Expr::binary(operator, a, b),
+        }
+    }
+
+    /// Keeps the barriers of a kernel's body that something needs.
+    pub fn settle_barriers(&self, body: &mut Vec<Statement>) {
+        self.settle_readers(body);
+        body.pop_if(|last| matches!(last, Statement::Barrier(_)));
+    }
+
+    fn settle_readers(&self, block: &mut Vec<Statement>) {
         block.retain(|statement| self.has_readers || !matches!(statement, Statement::BarrierForReaders));
         for statement in block {
             match statement {
                 Statement::BarrierForReaders => *statement = Statement::Barrier(None),
-                Statement::If(_, yes, no) => [yes, no].into_iter().for_each(|block| self.settle_barriers(block)),
+                Statement::If(_, yes, no) => [yes, no].into_iter().for_each(|block| self.settle_readers(block)),
                 Statement::Block(_, body) | Statement::Loop(_, body) | Statement::For { body, .. } => {
-                    self.settle_barriers(body)
+                    self.settle_readers(body)
                 }
                 _ => {}
             }
@@ -136,6 +171,11 @@ impl Lowering {
             })?;
             return Ok(Value::Handle(Handle::Shared(pointer)));
         }
+        self.group.private_bytes = self.group.private_bytes.saturating_add(ty.size());
+        if self.group.private_bytes > PRIVATE_BYTES {
+            let bytes = self.group.private_bytes;
+            return self.reject(format_args!("its group has {bytes} private bytes, but the limit is {PRIVATE_BYTES}"));
+        }
         let rounds = len.div_ceil(self.items_in_group());
         let (array, id) = (self.new_variable("private", Type::Array(element, rounds))?, self.variables.len() - 1);
         self.count_to(Expr::size(rounds), |this, round| {
@@ -148,7 +188,7 @@ impl Lowering {
     fn phase(&mut self, lower: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let (label, flag) = (self.new_label(), self.new_variable("faulted", Scalar::Bool.into())?);
         let faulted = self.variables.len() - 1;
-        self.group.phase = Some(Phase { label, faulted, can_fault: false });
+        self.group.phase = Some(Phase { label, faulted, can_fault: false, element: None });
         let (body, ()) = self.nested(lower)?;
         let can_fault = self.group.phase.take().is_some_and(|phase| phase.can_fault);
         self.body.push(Statement::BarrierForReaders);
@@ -171,6 +211,11 @@ impl Lowering {
         self.count_to(rounds, |this, round| {
             let index = Expr::binary(Operator::Add, binary(Operator::Mul, &round, items), Expr::Item);
             let index = this.fixed("element", index)?;
+            // With a ragged last round, the two terms would seem to reach further than the index does.
+            let is_even = matches!(len, Expr::Literal(_, len) if (len as usize).is_multiple_of(items));
+            if let Some(phase) = &mut this.group.phase {
+                phase.element = is_even.then(|| (index.clone(), round.clone()));
+            }
             this.only_if(Expr::binary(Operator::Lt, index.clone(), len.clone()), |this| {
                 let greatest = this.range_of(&len).1 - 1;
                 if let Some(range) =
@@ -229,7 +274,8 @@ impl Lowering {
                 let Kind::Tile { columns, .. } = self.parameters[parameter].kind else {
                     return (self.element(pointer, index.clone()), always);
                 };
-                let (row, column) = (binary(Operator::Div, index, columns), binary(Operator::Rem, index, columns));
+                let [row, column] =
+                    [Operator::Div, Operator::Rem].map(|it| self.group.divide(it, index.clone(), Expr::size(columns)));
                 let below = |index: &Expr, word: usize| Expr::binary(Operator::Lt, index.clone(), words[word].clone());
                 let exists = all(below(&row, 0), below(&column, 1));
                 let offset = Expr::binary(Operator::Add, Expr::binary(Operator::Mul, row, words[2].clone()), column);
@@ -247,13 +293,16 @@ impl Lowering {
             return self
                 .reject("what `each` visits together must have the same length, and a row must be visited alone");
         }
-        let is_certain = self.depth == 0 && !self.group.has_jumped;
+        let is_certain = self.depth == 0 && self.group.jumps.is_empty();
         let outputs = targets.iter().filter(|target| matches!(target, Handle::Parameter(_))).count();
-        self.phase(|this| {
+        let visit = |this: &mut Self, is_whole: bool| {
             this.share_out(lens[0].clone(), |this, index, round| {
                 let (places, exists): (Vec<_>, Vec<_>) =
                     targets.iter().map(|it| this.element_in(*it, &index, &round)).unzip();
-                let exists = exists.into_iter().filter(|it| *it != Expr::boolean(true)).fold(Expr::boolean(true), all);
+                let exists = exists
+                    .into_iter()
+                    .filter(|it| !is_whole && *it != Expr::boolean(true))
+                    .fold(Expr::boolean(true), all);
                 this.only_if(exists, |this| {
                     // An output is reached through a pointer of its own, to see whether it is overwritten.
                     let own = |(target, place): (&Handle, Place)| match target {
@@ -280,8 +329,25 @@ impl Lowering {
                     Ok(())
                 })
             })
+        };
+        // Tiles that lie wholly in their arrays get a copy of the loop with no branches, so that its accesses overlap.
+        let are_whole = targets.iter().filter_map(|target| self.is_whole_tile(*target)).collect::<Vec<_>>();
+        self.phase(|this| {
+            let Some(are_whole) = are_whole.into_iter().reduce(all) else { return visit(this, true) };
+            let (whole, ()) = this.nested(|this| visit(this, true))?;
+            let (ragged, ()) = this.nested(|this| visit(this, false))?;
+            this.body.push(Statement::If(are_whole, whole, ragged));
+            Ok(())
         })?;
         Ok(Value::UNIT)
+    }
+
+    /// `None` if the target is no tile.
+    fn is_whole_tile(&self, target: Handle) -> Option<Expr> {
+        let Handle::Parameter(parameter) = target else { return None };
+        let Kind::Tile { rows, columns } = self.parameters[parameter].kind else { return None };
+        let (_, words) = self.pointer_and_words(parameter);
+        Some(all(binary(Operator::Eq, &words[0], rows), binary(Operator::Eq, &words[1], columns)))
     }
 
     /// Each item takes its terms in order, and the items' results are folded by halves.

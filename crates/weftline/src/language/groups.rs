@@ -166,7 +166,7 @@ impl<const N: usize> Group<N> {
         Shared([value; M])
     }
 
-    /// New elements for the items' registers, each of them `value`.
+    /// New elements for the items' registers, each of them `value`. A group has 256 KiB in all.
     #[inline(always)]
     pub fn private<T: Data, const M: usize>(&mut self, value: T) -> Private<T, M> {
         Private([value; M])

@@ -1,0 +1,1 @@
+../../../../weftline-examples/src/transpose.rs
