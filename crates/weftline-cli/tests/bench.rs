@@ -49,7 +49,7 @@ fn devices_says_why_a_back_end_is_missing() {
 
 #[test]
 fn the_default_set_runs_and_reports_ratios() {
-    for (device, count) in [("host", 57), ("opencl:1", 75)] {
+    for (device, count) in [("host", 63), ("opencl:1", 83)] {
         let rows = bench(&format!("--device {device} --tasks 2"));
         assert_eq!(rows.len(), count, "{:?}", names(&rows));
         for row in &rows {

@@ -1,9 +1,11 @@
 //! The workloads, and the check that they share.
 
+mod algorithms;
 mod bursts;
 mod cg;
 mod chains;
 mod fusing;
+mod groups;
 mod large;
 mod launches;
 mod moving;
@@ -18,6 +20,7 @@ use clap::ValueEnum;
 
 use super::Bench;
 use super::report::Row;
+use algorithms::Algorithm;
 pub(super) use bursts::{Side, first_launches_here};
 use pattern::Pattern;
 
@@ -93,6 +96,22 @@ pub enum Workload {
     FusedSteps,
     /// The recordings of `cg`, `heat` and `shallow_water` at sizes up to 10^8 (10^6 on a CPU), against the same unfused
     Fusion,
+    /// A scan of `f32`. This and the next five are against CUB where there is nvcc, and the standard library elsewhere
+    Scan,
+    /// A sum of `f32`
+    Reduce,
+    /// A sort of `u32`
+    Sort,
+    /// A sort of `u32` with values of `u32`
+    SortByKey,
+    /// A histogram of bytes
+    Histogram,
+    /// A compaction of `u32` that keeps half
+    Compact,
+    /// The `matmul` example's work-groups, against the same algorithm in C
+    Matmul,
+    /// The `transpose` example's, likewise
+    Transpose,
 }
 
 impl Workload {
@@ -108,6 +127,7 @@ impl Workload {
             {
                 Some("a device that can have memory of its own")
             }
+            Self::Matmul | Self::Transpose if bench.is_host() => Some("a device that runs C"),
             Self::ZeroCopy if !bench.device.shares_host_memory() => Some("a device that can work in host memory"),
             _ => None,
         }
@@ -143,6 +163,14 @@ impl Workload {
             Self::Stencils => return large::stencils(bench),
             Self::Planner => planner::run(bench, name),
             Self::Threads => scaling::threads(bench, name),
+            Self::Matmul => groups::matmul(bench, name),
+            Self::Transpose => groups::transpose(bench, name),
+            Self::Scan => algorithms::run(bench, name, Algorithm::Scan),
+            Self::Reduce => algorithms::run(bench, name, Algorithm::Sum),
+            Self::Sort => algorithms::run(bench, name, Algorithm::Sort),
+            Self::SortByKey => algorithms::run(bench, name, Algorithm::SortByKey),
+            Self::Histogram => algorithms::run(bench, name, Algorithm::Histogram),
+            Self::Compact => algorithms::run(bench, name, Algorithm::Compact),
             Self::Efficiency => return launches::efficiency(bench, name),
             Self::Growth => return scaling::growth(bench, name),
             Self::Cg => return cg::run(bench),
