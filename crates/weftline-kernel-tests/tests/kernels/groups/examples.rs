@@ -76,7 +76,7 @@ fn groups_are_split_streamed_and_recorded_with_the_same_bits() -> Result<()> {
         let (expected, (_, c)) = (product(&a.0, &b.0, shape), matrix(runtime, [rows, columns])?);
         queue.run(matmul(&a.1, &b.1, &c))?;
         assert!(c.to_vec()? == expected);
-        queue.fill(c.discard_write(..), 0.0)?;
+        let (_, c) = matrix(runtime, [rows, columns])?;
         queue.record(|queue| queue.run(matmul(&a.1, &b.1, &c)).map(drop))?.replay()?;
         assert!(c.to_vec()? == expected);
     }
