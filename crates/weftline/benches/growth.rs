@@ -73,8 +73,9 @@ fn launches_after_a_column(runtime: &Runtime, queue: &Queue, kernel: &Sum) -> Re
 fn planning_a_tile(runtime: &Runtime, queue: &Queue) -> Result<()> {
     let each = |rows: usize| {
         let (matrix, column) = (runtime.zeros::<f32>(4 * rows)?, runtime.zeros::<f32>(rows)?);
-        let copy =
-            |at: usize| queue.copy_pitched(column.read(..), matrix.discard_write(at % 3..), Pitched::rows(1, rows, 1, 4));
+        let copy = |at: usize| {
+            queue.copy_pitched(column.read(..), matrix.discard_write(at % 3..), Pitched::rows(1, rows, 1, 4))
+        };
         median(5, || {
             // Held, so that no driver is called.
             let (release, held) = mpsc::channel::<()>();

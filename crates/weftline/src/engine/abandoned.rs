@@ -13,36 +13,45 @@ use crate::sweep::Sweep;
 
 /// So many take about a megabyte.
 const MAX_ABANDONED: usize = 1024;
+/// A read may have been given a block of its own too.
+const MAX_ABANDONED_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct AbandonedReads {
-    /// Some may have finished.
-    operations: VecDeque<Ticket>,
+    /// Each with the bytes that were read, and the sum of those. Some may have finished.
+    operations: VecDeque<(Ticket, usize)>,
+    bytes: usize,
     joins: FxHashMap<Vec<OpId>, Ticket>,
 }
 
 impl AbandonedReads {
-    pub fn add(&mut self, operation: Ticket) {
-        if self.operations.len() < MAX_ABANDONED {
-            self.operations.push_back(operation);
+    pub fn add(&mut self, operation: Ticket, bytes: usize) {
+        if !self.is_full() {
+            self.operations.push_back((operation, bytes));
+            self.bytes += bytes;
         }
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.operations.len() >= MAX_ABANDONED || self.bytes >= MAX_ABANDONED_BYTES
     }
 
     /// Looks at them in turn, so that a call takes constant time on average.
     #[inline]
     pub fn are_too_many(&mut self) -> bool {
-        if self.operations.len() < MAX_ABANDONED {
+        if !self.is_full() {
             return false;
         }
-        while self.operations.front().is_some_and(Ticket::is_done) {
-            self.operations.pop_front();
+        while let Some((_, bytes)) = self.operations.pop_front_if(|(operation, _)| operation.is_done()) {
+            self.bytes -= bytes;
         }
-        if self.operations.len() < MAX_ABANDONED {
+        if self.is_full() {
+            self.operations.rotate_left(1);
+        } else {
             self.joins = FxHashMap::default();
-            return false;
         }
-        self.operations.rotate_left(1);
-        true
+        self.is_full()
     }
 
     /// The join that an earlier read of the same writers made, or else a new one.

@@ -122,7 +122,7 @@ impl Engine {
         if let Some(ticket) =
             read.ready.as_ref().filter(|ticket| read.owns_operation && !ticket.is_done() && !self.exec.is_inherited())
         {
-            self.abandoned.lock().add(ticket.clone());
+            self.abandoned.lock().add(ticket.clone(), read.bytes.len);
         }
     }
 

@@ -14,8 +14,6 @@ const MAX_DEVICE_COPIES: usize = 4;
 /// that it has left behind are fewer and smaller than this.
 const RUN_AHEAD_BLOCKS: usize = 64;
 const RUN_AHEAD_BYTES: usize = 16 << 20;
-/// So few delayed transfers are all looked at whenever one is, so that it is soon known that none is left.
-const FEW_DELAYED: usize = 8;
 
 impl Planner {
     /// Whether `op` is unfinished, and may stay so for longer than it takes to move data that is ready.
@@ -39,8 +37,12 @@ impl Planner {
         if self.delayed.is_empty() {
             return;
         }
-        if self.delayed.len() <= FEW_DELAYED {
+        // Reads pay for a sweep too, or they would all go on looking after the last delayed transfer has finished.
+        self.reads_since_sweep += 1;
+        if self.reads_since_sweep >= self.delayed.len() {
             self.delayed.retain(|op| schedule.status(*op) == Status::Pending);
+            self.delayed.shrink_to(4 * self.delayed.len());
+            self.reads_since_sweep = 0;
         }
         for (block, piece) in self.worse_copies(buffer, bytes, |_, writer| self.is_delayed(writer, schedule)) {
             if self.blocks[block].memory == MemoryId::HOST {

@@ -255,6 +255,7 @@ pub(crate) struct Planner {
     memories: Vec<Memory>,
     /// The transfers that are delayed, and some that have finished.
     delayed: FxHashSet<OpId>,
+    reads_since_sweep: usize,
     /// Counts requests.
     clock: u64,
     places: Vec<Place>,
@@ -271,6 +272,7 @@ impl Planner {
             blocks: Table(Slab::new()),
             memories: memories.into_iter().map(Memory::new).collect(),
             delayed: FxHashSet::default(),
+            reads_since_sweep: 0,
             clock: 0,
             places: Vec::new(),
             edges: Vec::new(),

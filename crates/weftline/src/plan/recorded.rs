@@ -63,10 +63,14 @@ impl RecordedPlan {
                     let (history, alignment) = &mut histories[index];
                     *alignment = alignment_of(span.range.start).max(*alignment);
                     widen(&mut plan.spans[index], span, *alignment);
+                    let (runs_before, mut most_readers) = (history.run_count(), 0);
                     history.update(&span.bytes(), |_, history| {
+                        most_readers = history.readers.len().max(most_readers);
                         history.add(command, span.mode, &mut edges);
                         steps += 1;
                     });
+                    // Each cut has copied a list of readers.
+                    steps += most_readers * history.run_count().saturating_sub(runs_before);
                 }
             }
             steps += edges.len();

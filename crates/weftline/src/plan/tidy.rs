@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::block_set::Blocks;
 use super::{BufferId, Need, Planner, Purpose, Refusal, SMALL_BYTES, Schedule, Span};
-use crate::ids::{BlockId, MemoryId};
+use crate::ids::{BlockId, MemoryId, Status};
 
 /// More host blocks than this for one buffer are gathered into one.
 pub(super) const MAX_HOST_BLOCKS: usize = 64;
@@ -54,9 +54,9 @@ impl Planner {
         // Small reads of a large buffer must not earn it a whole host block: their copies are simply given up.
         if self.buffers[id].len > MAX_HOST_BLOCKS * SMALL_BYTES || !self.buffers[id].fits_host {
             for block in self.buffers[id].blocks.on_host() {
-                // A transfer that is yet to read it may be delayed, and no host read should have to wait for that.
-                let (all, is_delayed) = (self.blocks[block].all(), |op| self.is_delayed(op, schedule));
-                let is_spare = all.len() <= SMALL_BYTES && !self.blocks[block].usage.any(&all, is_delayed);
+                // A copy that is yet to be made of it may be delayed, or be refused its memory.
+                let (all, is_pending) = (self.blocks[block].all(), |op| schedule.status(op) == Status::Pending);
+                let is_spare = all.len() <= SMALL_BYTES && !self.blocks[block].usage.any_reader(&all, is_pending);
                 if is_spare && self.sole_runs(block, schedule).is_empty() {
                     self.discard_block(block, true, schedule);
                 }

@@ -143,7 +143,12 @@ impl Usage {
 
     /// Whether some operation that used `bytes` last passes `test`. It may have finished.
     pub fn any(&self, bytes: &Strided, mut test: impl FnMut(OpId) -> bool) -> bool {
-        !self.runs.all(bytes, |users| !test(users.writer) && !users.readers.any(&mut test))
+        !self.runs.all(bytes, |users| !test(users.writer)) || self.any_reader(bytes, test)
+    }
+
+    /// The same for readers alone.
+    pub fn any_reader(&self, bytes: &Strided, mut test: impl FnMut(OpId) -> bool) -> bool {
+        !self.runs.all(bytes, |users| !users.readers.any(&mut test))
             || self.cells.overlapping(bytes).any(|(_, cell)| cell.readers.any(&mut test))
     }
 

@@ -59,6 +59,19 @@ fn dropped_reads_behind_a_stall_do_not_pile_up() {
 }
 
 #[test]
+fn large_dropped_reads_behind_a_stall_take_no_block_each() {
+    alone(|| {
+        let (rt, q) = on_host();
+        let x = rt.zeros::<u8>(16 * MIB)?;
+        let (_, release) = stall(&q, x.discard_write(..));
+        let before = process::resident_bytes();
+        (0..200).for_each(|at| drop(x.host_read_async(at * KIB..at * KIB + 3 * MIB)));
+        drop(release);
+        rt.wait().map(|()| assert!(process::resident_bytes() < before + 200 * MIB))
+    });
+}
+
+#[test]
 fn steps_of_one_writer_and_many_readers_leave_no_room_behind() {
     alone(|| {
         let (rt, q) = on_host();
