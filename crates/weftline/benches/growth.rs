@@ -77,12 +77,13 @@ fn planning_a_tile(runtime: &Runtime, queue: &Queue) -> Result<()> {
             queue.copy_pitched(column.read(..), matrix.discard_write(at % 3..), Pitched::rows(1, rows, 1, 4))
         };
         median(5, || {
-            // Held, so that no driver is called.
+            // Held, so that no driver is called. The first few warm the caches, which the last round's copies emptied.
             let (release, held) = mpsc::channel::<()>();
             queue.host_task((), move |()| _ = held.recv()).and(queue.barrier(&[]))?;
-            let took = time(|| (0..6).try_for_each(|at| copy(at).map(drop)))?;
+            (0..10).try_for_each(|at| copy(at).map(drop))?;
+            let took = time(|| (0..30).try_for_each(|at| copy(at).map(drop)))?;
             drop(release);
-            queue.wait().map(|()| took / 6.0)
+            queue.wait().map(|()| took / 30.0)
         })
     };
     report("submitting a column", [("of 100,000 rows", each(100_000)?), ("of 10", each(10)?)]);
@@ -124,7 +125,10 @@ fn snapshots_and_rebinding(runtime: &Runtime, queue: &Queue) -> Result<()> {
     };
     report(
         "a snapshot and a write",
-        [("among 16,384 live snapshots", snapshot(16_384)?), ("among 1,024", snapshot(1024)?)],
+        [
+            ("among 16,384 live snapshots", median(3, || snapshot(16_384))?),
+            ("among 1,024", median(3, || snapshot(1024))?),
+        ],
     );
     let rebind = |count: usize| -> Result<f64> {
         let buffers = (0..2 * count).map(|_| runtime.zeros::<f32>(1)).collect::<Result<Vec<_>>>()?;
@@ -134,7 +138,10 @@ fn snapshots_and_rebinding(runtime: &Runtime, queue: &Queue) -> Result<()> {
         Ok(time(|| recorded.iter().zip(new).try_for_each(|(recorded, new)| graph.rebind(recorded, new)))?
             / count as f64)
     };
-    report("a rebind", [("among 16,000 buffers", rebind(16_000)?), ("among 1,000", rebind(1000)?)]);
+    report(
+        "a rebind",
+        [("among 16,000 buffers", median(3, || rebind(16_000))?), ("among 1,000", median(3, || rebind(1000))?)],
+    );
     Ok(())
 }
 

@@ -81,7 +81,7 @@ impl Block {
 
     #[inline]
     pub fn holds(&self, bytes: &Strided) -> bool {
-        self.valid.all(bytes, |valid| *valid)
+        self.valid_bytes == self.interval.len() || self.valid.all(bytes, |valid| *valid)
     }
 
     /// The pieces of `bytes` that it does not hold.

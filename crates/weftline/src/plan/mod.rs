@@ -160,9 +160,13 @@ impl<'a> Request<'a> {
     pub fn for_each_use(&self, mut visit: impl FnMut(usize, &Strided, Mode)) {
         if self.parts.is_empty() {
             let used = self.spans.iter().enumerate().filter(|(_, span)| !span.range.is_empty());
-            used.for_each(|(index, span)| visit(index, &span.bytes(), span.mode));
+            for (index, span) in used {
+                visit(index, &span.bytes(), span.mode);
+            }
         } else {
-            self.parts.iter().for_each(|part| visit(part.span, &part.bytes, part.mode));
+            for part in self.parts {
+                visit(part.span, &part.bytes, part.mode);
+            }
         }
     }
 }

@@ -71,7 +71,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         bytes.is_contiguous() && bytes.extent[0] == self.interval.len()
     }
 
-    /// Visits `bytes` in pieces that each have one value. Where there is no band, they come in order.
+    /// Visits `bytes` in pieces that each have one value. They come in no particular order.
     #[inline]
     pub fn visit(&self, bytes: &Strided, mut visit: impl FnMut(Strided, &V)) {
         match &self.runs {
@@ -98,27 +98,29 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         }
     }
 
-    fn try_visit(&self, bytes: &Strided, visit: Visitor<'_, V>) -> ControlFlow<()> {
+    fn try_visit(
+        &self,
+        bytes: &Strided,
+        visit: &mut (impl FnMut(Strided, &V) -> ControlFlow<()> + ?Sized),
+    ) -> ControlFlow<()> {
         let runs = match &self.runs {
             Runs::One(value) => return visit(*bytes, value),
             Runs::Many(runs) => runs,
         };
-        let mut visit_run = |range: Range<usize>, run: &Run<V>| match run {
-            Run::Plain(value) if bytes.is_contiguous() => {
-                visit((range.start.max(bytes.start)..range.end).into(), value)
-            }
-            Run::Plain(value) => bytes.clipped(&range).into_iter().try_for_each(|piece| visit(piece, value)),
-            Run::Band(row) => {
-                bytes.clipped(&range).iter().try_for_each(|piece| row.visit_rows(range.start, piece, visit))
-            }
-        };
-        let (hull, (mut start, mut run)) = (bytes.hull(), run_at(runs, bytes.start));
-        for (&next_start, next) in runs.range(hull.start + 1..hull.end) {
+        // Backwards, since that takes one search of the tree.
+        let Range { start: first, mut end } = bytes.hull();
+        for (&start, run) in runs.range(..end).rev() {
             steps::count();
-            visit_run(start..next_start, run)?;
-            (start, run) = (next_start, next);
+            match run {
+                Run::Plain(value) if bytes.is_contiguous() => visit((start.max(first)..end).into(), value),
+                _ => run.visit_clipped(start..end, bytes, &mut |piece, value| visit(piece, value)),
+            }?;
+            if start <= first {
+                break;
+            }
+            end = start;
         }
-        visit_run(start..hull.end, run)
+        ControlFlow::Continue(())
     }
 
     /// Visits `bytes` of a band that starts at `origin`, and of which this is the row.
@@ -128,7 +130,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         let (first_row, last_row) = (row_start(hull.start), row_start(hull.end - 1));
         if first_row == last_row {
             let mut shifted = |piece: Strided, value: &V| visit(piece.starting_at(piece.start + first_row), value);
-            return self.try_visit(&bytes.starting_at(bytes.start - first_row), &mut shifted);
+            return self.try_visit(&bytes.starting_at(bytes.start - first_row), &mut shifted as Visitor<'_, V>);
         }
         // The box meets the rows in the same way again after `period` bytes, so only those are looked at.
         let (start, period) = match bytes.layers() {
@@ -188,20 +190,14 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         let mut runs = self.take_runs();
         self.cut(&mut runs, range.start);
         self.cut(&mut runs, range.end);
-        let mut inside = runs.range_mut(range.clone()).peekable();
-        while let Some((&start, run)) = inside.next() {
-            steps::count();
-            let len = inside.peek().map_or(range.end, |(next, _)| **next) - start;
-            match run {
-                Run::Plain(value) => change(len, value),
-                Run::Band(row) => {
-                    let rows = len / row.interval.end;
-                    row.update_range(row.interval(), &mut |bytes, value| change(bytes * rows, value));
-                    run.simplify();
-                }
+        self.change_and_merge(runs, range, |len, run| match run {
+            Run::Plain(value) => change(len, value),
+            Run::Band(row) => {
+                let rows = len / row.interval.end;
+                row.update_range(row.interval(), &mut |bytes, value| change(bytes * rows, value));
+                run.simplify();
             }
-        }
-        self.put_runs(runs, range);
+        });
     }
 
     /// Changes the bytes `in_row` of each row in `rows`, which is a whole number of them.
@@ -253,11 +249,10 @@ impl<V: Clone + PartialEq> RangeMap<V> {
     /// Makes a run start at `position`. The row of a band that this falls inside becomes runs of its own.
     fn cut(&self, runs: &mut BTreeMap<usize, Run<V>>, position: usize) {
         steps::count();
-        if position == self.interval.end {
+        if position == self.interval.end || runs.contains_key(&position) {
             return;
         }
         match run_at(runs, position) {
-            (start, _) if start == position => {}
             (start, Run::Band(row)) if !(position - start).is_multiple_of(row.interval.end) => {
                 let (mut row, pitch) = (row.clone(), row.interval.end);
                 let row_start = position - (position - start) % pitch;
@@ -280,14 +275,31 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         }
     }
 
-    /// Merges the equal neighbours in and beside `changed`.
-    fn put_runs(&mut self, mut runs: BTreeMap<usize, Run<V>>, changed: Range<usize>) {
-        let mut redundant = SmallVec::<[usize; 8]>::new();
-        let mut backwards = runs.range(..=changed.end).rev().peekable();
-        while let Some((&start, run)) = backwards.next().filter(|(start, _)| **start >= changed.start) {
-            if backwards.peek().is_some_and(|(_, before)| *before == run) {
-                redundant.push(start);
+    fn put_runs(&mut self, runs: BTreeMap<usize, Run<V>>, changed: Range<usize>) {
+        self.change_and_merge(runs, changed, |_, _| ());
+    }
+
+    /// Gives `change` each run of `range` with its length, and merges the equal neighbours in and beside that range.
+    #[inline]
+    fn change_and_merge(
+        &mut self,
+        mut runs: BTreeMap<usize, Run<V>>,
+        range: Range<usize>,
+        mut change: impl FnMut(usize, &mut Run<V>),
+    ) {
+        let (mut redundant, mut end, mut later) = (SmallVec::<[usize; 8]>::new(), range.end, None);
+        for (&start, run) in runs.range_mut(..=range.end).rev() {
+            steps::count();
+            if range.contains(&start) {
+                change(end - start, run);
             }
+            if later.is_some_and(|later| later == &*run) {
+                redundant.push(end);
+            }
+            if start < range.start {
+                break;
+            }
+            (end, later) = (start, Some(&*run));
         }
         redundant.iter().for_each(|start| drop(runs.remove(start)));
         self.runs = match runs.len() {
@@ -301,6 +313,14 @@ impl<V: Clone + PartialEq> RangeMap<V> {
 }
 
 impl<V: Clone + PartialEq> Run<V> {
+    /// Visits those of `bytes` that lie in `range`, which starts with this run and ends in it.
+    fn visit_clipped(&self, range: Range<usize>, bytes: &Strided, visit: Visitor<'_, V>) -> ControlFlow<()> {
+        bytes.clipped(&range).iter().try_for_each(|piece| match self {
+            Self::Plain(value) => visit(*piece, value),
+            Self::Band(row) => row.visit_rows(range.start, piece, visit),
+        })
+    }
+
     /// A band whose row is a single run is that run.
     fn simplify(&mut self) {
         if let Self::Band(row) = self
@@ -337,7 +357,7 @@ mod tests {
             array[range].iter_mut().for_each(|value| *value = next(*value));
 
             let mut runs = Vec::new();
-            map.visit(&(5..45).into(), |run, value| runs.push(vec![*value; run.len()]));
+            map.visit(&(5..45).into(), |run, value| runs.insert(0, vec![*value; run.len()]));
             assert_eq!(runs, array[5..].chunk_by(|a, b| a == b).collect::<Vec<_>>());
             assert_eq!(map.uniform_mut().is_some(), runs.len() == 1);
         }

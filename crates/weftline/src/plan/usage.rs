@@ -166,10 +166,16 @@ impl Usage {
     #[inline]
     pub fn read_edges(&mut self, bytes: &Strided, schedule: &mut impl Schedule, edges: &mut Vec<Edge>) {
         self.prepare_to_cut(bytes, schedule);
-        if self.is_wide(bytes) {
-            return self.wide_read_edges(bytes, schedule, edges);
+        let (others, mut runs) = (edges.len(), 0);
+        let is_narrow = self.runs.all(bytes, |users| {
+            add_edge(Edge::data(users.writer), schedule, edges);
+            runs += 1;
+            runs <= MAX_DIRECT
+        });
+        if !is_narrow {
+            edges.truncate(others);
+            self.wide_read_edges(bytes, schedule, edges);
         }
-        self.runs.visit(bytes, |_, users| add_edge(Edge::data(users.writer), schedule, edges));
     }
 
     /// Adds what an operation must follow to write `bytes`, and to read them first if it `reads`.
@@ -195,7 +201,8 @@ impl Usage {
     /// Notes a reader, which has the sorted `edges`.
     #[inline]
     pub fn note_read(&mut self, bytes: &Strided, op: OpId, edges: &[Edge], schedule: &mut impl Schedule) {
-        if self.is_wide(bytes) {
+        // Finding its edges has made the cells that it needs.
+        if !self.cells.is_empty() && self.is_wide(bytes) {
             return self.note_wide_read(bytes, op, edges, schedule);
         }
         // While a block is used only whole, its one list is followed once, and so may be of any length.
@@ -376,7 +383,7 @@ fn parts_of(cell: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Adds the edge unless following it could make no difference.
-#[inline]
+#[inline(always)]
 pub(super) fn add_edge(edge: Edge, schedule: &impl Schedule, edges: &mut Vec<Edge>) {
     match schedule.status(edge.op) {
         Status::Pending => edges.push(edge),
