@@ -343,7 +343,10 @@ pub(super) fn pitched_transfers_and_fills_match_the_hosts(rig: &mut Rig) {
         (Pitched { extent: [6, 6, 2], from: [10, 62], to: [8, 50] }, 2),
         // It starts late in a row of the allocation, and its last byte is the allocation's last.
         (Pitched { extent: [8, 50, 1], from: [40, 0], to: [40, 0] }, 4096 - 49 * 40 - 8),
+        // Its rows pass multiples of their pitch.
         (Pitched { extent: [8, 50, 1], from: [40, 0], to: [40, 0] }, 36),
+        (Pitched { extent: [8, 5, 2], from: [40, 204], to: [40, 208] }, 36),
+        (Pitched { extent: [8, 3, 4], from: [40, 200], to: [40, 200] }, 4096 - 3 * 200 - 2 * 40 - 8),
     ];
     for (shape @ Pitched { extent: [width, rows, slices], .. }, start) in cases {
         let span = |[row, slice]: [usize; 2]| width + (rows - 1) * row + (slices - 1) * slice;

@@ -285,6 +285,11 @@ impl Usage {
         })
     }
 
+    /// Whether a part of a cover is noted on a cell, and not on its runs.
+    fn is_cell(&mut self, bytes: &Strided) -> bool {
+        self.cells.get_mut(bytes).is_some() || self.is_wide(bytes)
+    }
+
     /// The cells that make up a wide read, and the narrow rests. A box with gaps is a cell of its own.
     fn cover(&self, bytes: &Strided) -> Vec<Strided> {
         if !bytes.is_contiguous() {
@@ -308,7 +313,7 @@ impl Usage {
     }
 
     fn cell_edges(&mut self, bytes: &Strided, schedule: &mut impl Schedule, edges: &mut Vec<Edge>) {
-        let writers = self.is_wide(bytes).then(|| self.cells.entry(bytes, |cell| cell.is_live(schedule)).writers);
+        let writers = self.is_cell(bytes).then(|| self.cells.entry(bytes, |cell| cell.is_live(schedule)).writers);
         if let Some(Writers::Joined(join)) = writers {
             return add_edge(Edge::data(join), schedule, edges);
         }
@@ -343,7 +348,7 @@ impl Usage {
     #[inline(never)]
     fn note_wide_read(&mut self, bytes: &Strided, op: OpId, edges: &[Edge], schedule: &mut impl Schedule) {
         for part in self.cover(bytes) {
-            if self.is_wide(&part) {
+            if self.is_cell(&part) {
                 let cell = self.cells.entry(&part, |cell| cell.is_live(schedule));
                 cell.readers.add(op, edges, schedule);
                 cell.readers.shorten(schedule);

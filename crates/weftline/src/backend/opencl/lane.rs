@@ -19,6 +19,7 @@ use super::kernel::{Kernel, Pointer};
 use super::markers::{Markers, Timing, is_complete};
 use super::pitched;
 use super::queues::Queues;
+use super::rect::Rect;
 use crate::backend::fault_records::explainer;
 use crate::backend::{
     Command, Driver, FaultReport, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane,
@@ -162,7 +163,7 @@ impl OpenClLane {
         let is_aligned = |region: &Region| self.device.facts.has_sub_buffer_at(region.offset);
         match command.work {
             Work::Native(_) => false,
-            Work::CopyPitched(Route::Up | Route::Down, shape) => shape.heights().is_some(),
+            Work::CopyPitched(Route::Up | Route::Down, _) => false,
             Work::Launch(_) => self.uses_svm || command.regions.iter().all(is_aligned),
             _ => true,
         }
@@ -426,64 +427,26 @@ impl OpenClLane {
         regions: [&Region; 2],
         event: *mut Handle,
     ) -> Result<()> {
-        let (api, queue, device) = (self.api, self.queue.raw(), usize::from(route == Route::Up));
-        let (buffer, start) = match self.uses_svm {
-            true => self.checked(self.context.svm.alias(regions[device].allocation))?,
-            // SAFETY: the caller's promise.
-            false => (unsafe { buffers::handle(regions[device]) }, 0),
+        let (is_upload, [from, to]) = (route == Route::Up, regions);
+        let (device, host, shape) = match is_upload {
+            true => (to, from, Pitched { from: shape.to, to: shape.from, ..*shape }),
+            false => (from, to, *shape),
         };
-        let send = |offsets: [usize; 2], shape: &Pitched, event: *mut Handle| {
-            let pitches = [shape.from, shape.to].map(|[row, slice]| [row, if shape.extent[2] > 1 { slice } else { 0 }]);
-            let ([row, slice], [host_row, host_slice]) = (pitches[device], pitches[1 - device]);
-            let (at, host) =
-                (start + regions[device].offset + offsets[device], regions[1 - device].address() + offsets[1 - device]);
-            let (origin, none, extent) = (&[at % row, at / row, 0], &[0; 3], &shape.extent);
-            // SAFETY: the caller's promise; the route says which region is host memory.
-            self.checked(unsafe {
-                match route {
-                    Route::Up => call!(api.clEnqueueWriteBufferRect(
-                        queue,
-                        buffer,
-                        CL_FALSE,
-                        origin,
-                        none,
-                        extent,
-                        row,
-                        slice,
-                        host_row,
-                        host_slice,
-                        host,
-                        0,
-                        null(),
-                        event
-                    )),
-                    _ => call!(api.clEnqueueReadBufferRect(
-                        queue,
-                        buffer,
-                        CL_FALSE,
-                        origin,
-                        none,
-                        extent,
-                        row,
-                        slice,
-                        host_row,
-                        host_slice,
-                        host,
-                        0,
-                        null(),
-                        event
-                    )),
-                }
-            })
-        };
-        if shape.heights().is_some() {
-            return send([0; 2], shape, event);
-        }
-        // Planes that have been sent still use the memory, so a failure must not end this command alone.
+        // Parts that have been sent still use the memory, so a failure among them must not end this command alone.
         let lost = |error: Error| Error::new(ErrorKind::DeviceLost, error.to_string());
-        shape.planes().try_for_each(|(offsets, plane)| send(offsets, &plane, null_mut())).map_err(lost)?;
-        // SAFETY: the caller's promise.
-        unsafe { self.mark(event) }.map_err(lost)
+        // SAFETY: the caller's promise; the route says which region is host memory.
+        unsafe {
+            let (buffer, start) = match self.uses_svm {
+                true => self.checked(self.context.svm.alias(device.allocation))?,
+                false => (buffers::handle(device), 0),
+            };
+            let start = [start + device.offset, host.address()];
+            let rect = Rect { api: self.api, queue: self.queue.raw(), is_upload, buffer, start, shape };
+            if self.checked(rect.try_whole(event))? {
+                return Ok(());
+            }
+            self.checked(rect.send_in_parts()).and_then(|()| self.mark(event)).map_err(lost)
+        }
     }
 
     unsafe fn run_pitched(

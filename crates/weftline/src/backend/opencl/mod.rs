@@ -14,6 +14,7 @@ mod driver;
 mod lane;
 mod pitched;
 mod queues;
+mod rect;
 
 // Building code.
 mod build_options;

@@ -77,13 +77,13 @@ impl Allocations {
             self.allocate(facts, bytes)? as usize
         };
         let (memory, zero) = (address as *mut u8, 0u8);
-        // SAFETY: the memory is new and `bytes` long, the host writes it only if it is fine-grained, and each command ends
-        // before this does.
+        // SAFETY: the memory is new, not null and `bytes` long, the host writes it only if it is fine-grained, and each
+        // command ends before this does.
         unsafe {
             match (facts.is_cpu, facts.memory) {
                 // This is the process's own heap, and a discarded range can be read before it is written.
                 (true, Memory::FineSvm) => {
-                    memory.write_bytes(0, bytes);
+                    crate::sys::initialise_heap(std::ptr::NonNull::new_unchecked(memory), bytes);
                     Ok(())
                 }
                 (true, _) => call!(api.clEnqueueSVMMemFill(queue, address, &zero, 1, bytes, 0, null(), null_mut()))

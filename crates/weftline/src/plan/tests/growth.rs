@@ -7,7 +7,7 @@ use crate::plan::steps::STEPS;
 use crate::plan::{BufferId, RecordedPlan, Strided};
 
 fn assert_linear(pattern: impl Fn(&mut Rig, [BufferId; 2], usize)) {
-    let [small, large] = [200, 2000].map(|size| {
+    let [small, large] = [300, 3000].map(|size| {
         let mut rig = Rig::new();
         rig.notes.never_fails = true;
         let buffers = [(); 2].map(|()| rig.planner.add_buffer(size));
