@@ -21,6 +21,12 @@ fn launch(queue: &Queue, kernel: &Sum, from: &Buffer<f32>, to: &Buffer<f32>, at:
     unsafe { queue.launch(kernel, 1, (from.read(..), to.discard_write(at..=at))) }.map(drop)
 }
 
+/// Holds the queue's later tasks until the result is dropped.
+fn hold(queue: &Queue) -> Result<mpsc::Sender<()>> {
+    let (release, held) = mpsc::channel();
+    queue.host_task((), move |()| _ = held.recv()).and(queue.barrier(&[])).map(|_| release)
+}
+
 /// In microseconds.
 fn time(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
@@ -78,8 +84,7 @@ fn planning_a_tile(runtime: &Runtime, queue: &Queue) -> Result<()> {
         };
         median(5, || {
             // Held, so that no driver is called. The first few warm the caches, which the last round's copies emptied.
-            let (release, held) = mpsc::channel::<()>();
-            queue.host_task((), move |()| _ = held.recv()).and(queue.barrier(&[]))?;
+            let release = hold(queue)?;
             (0..10).try_for_each(|at| copy(at).map(drop))?;
             let took = time(|| (0..30).try_for_each(|at| copy(at).map(drop)))?;
             drop(release);
@@ -108,7 +113,11 @@ fn all_pairs(runtime: &Runtime, queue: &Queue, kernel: &Sum) -> Result<()> {
         let step = |step: usize| {
             (0..tiles).try_for_each(|at| launch(queue, kernel, &buffers[step % 2], &buffers[1 - step % 2], at))
         };
-        Ok(time(|| (0..10).try_for_each(step).and(queue.wait()))? / (10 * tiles) as f64)
+        // Held, as if the kernels were long enough for the submission to run ahead.
+        let release = hold(queue)?;
+        let submitted = time(|| (0..10).try_for_each(step))?;
+        drop(release);
+        Ok((submitted + time(|| queue.wait())?) / (10 * tiles) as f64)
     };
     report("a task of 10 all-pairs steps", [("in 2,048 tiles", each(2048)?), ("in 128", median(5, || each(128))?)]);
     Ok(())

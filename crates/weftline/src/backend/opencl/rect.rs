@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 
 use opencl_sys::{CL_FALSE, CL_INVALID_VALUE};
 
-use super::api::{Api, Handle, Outcome, call};
+use super::api::{Api, ClResult, Handle, call};
 use crate::backend::Pitched;
 
 /// A transfer whose shape has the buffer as `from` and host memory as `to`, whichever way the bytes go.
@@ -26,7 +26,7 @@ pub(super) struct Rect<'a> {
 
 impl Rect<'_> {
     /// Sends it as one command, and says whether the driver took that.
-    pub unsafe fn try_whole(self, event: *mut Handle) -> Outcome<bool> {
+    pub unsafe fn try_whole(self, event: *mut Handle) -> ClResult<bool> {
         // SAFETY: the caller's promise.
         match self.shape.heights().map(|_| unsafe { self.send(event) }) {
             Some(Err(failure)) if failure.status != CL_INVALID_VALUE => Err(failure),
@@ -35,7 +35,7 @@ impl Rect<'_> {
     }
 
     /// Sends it as several commands, with no event. Some may have been sent if it fails.
-    pub unsafe fn send_in_parts(self) -> Outcome {
+    pub unsafe fn send_in_parts(self) -> ClResult {
         self.shape.planes().try_for_each(|(offsets, plane)| {
             let Pitched { extent: [width, rows, _], from: [pitch, _], to: [host_pitch, _] } = plane;
             let part = |column: usize, row: usize, width: usize, rows: usize| Self {
@@ -56,7 +56,7 @@ impl Rect<'_> {
         })
     }
 
-    unsafe fn send(self, event: *mut Handle) -> Outcome {
+    unsafe fn send(self, event: *mut Handle) -> ClResult {
         let Self { api, queue, buffer, start: [at, host], shape, .. } = self;
         // SAFETY: the caller's promise.
         unsafe {
