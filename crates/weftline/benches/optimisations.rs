@@ -14,8 +14,8 @@ const LEN: usize = 64;
 /// Gives the time that it measured, and the number of steps that took it.
 type Workload = fn(&Rig) -> Result<(Duration, usize)>;
 
-/// The optimisation, the device that it is measured on, and its workload. `gpu` is the default device, and `opencl cpu` is
-/// the first OpenCL device that is a CPU.
+/// The optimisation, the device that it is measured on, and its workload. `gpu` is the default device, and the
+/// OpenCL ones are the first of their kind.
 const CASES: &[(&str, &str, &str, Workload)] = &[
     ("lanes", "gpu", "long independent kernels", long_kernels),
     ("batching", "gpu", "chain", chain),
@@ -24,7 +24,7 @@ const CASES: &[(&str, &str, &str, Workload)] = &[
     ("inline_transfers", "gpu", "round trip", round_trip),
     ("shared_markers", "gpu", "round trip", round_trip),
     ("direct_wait", "gpu", "round trip", round_trip),
-    ("poller_spin", "gpu", "launch, host task", alternation),
+    ("poller_spin", "gpu", "long kernel, host task", alternation),
     ("poller_linger", "gpu", "occasional launch", occasional_launch),
     ("prefetch", "gpu", "stencil", stencil),
     ("pools", "gpu", "temporary buffers", temporaries),
@@ -37,9 +37,9 @@ const CASES: &[(&str, &str, &str, Workload)] = &[
     ("turns", "host", "a chain on each core", threads),
     ("copy_threads", "host", "`to_vec` of 32 MiB", large_read),
     ("cuda_sequences", "cuda", "a cycle of two kernels", cycle),
-    ("opencl_plain_queue", "opencl", "round trip", round_trip),
-    ("opencl_views", "opencl", "stencil", stencil),
-    ("opencl_slabs", "opencl", "new small buffers", new_buffers),
+    ("opencl_plain_queue", "opencl gpu", "round trip", round_trip),
+    ("opencl_views", "opencl gpu", "stencil", stencil),
+    ("opencl_slabs", "opencl gpu", "new small buffers", new_buffers),
     ("opencl_direct_copies", "opencl cpu", "round trip", round_trip),
 ];
 
@@ -73,11 +73,12 @@ impl Rig {
     fn new(device: &str, disabled: &'static str) -> Result<Option<Self>> {
         disable(disabled);
         let any = Runtime::new()?;
+        let opencl =
+            |is_cpu| any.devices().iter().find(|it| it.backend() == Backend::OpenCl && it.is_cpu() == is_cpu).cloned();
         let found = match device {
             "gpu" => Some(any.default_device()),
-            "opencl cpu" => {
-                any.devices().iter().find(|device| device.backend() == Backend::OpenCl && device.is_cpu()).cloned()
-            }
+            "opencl gpu" => opencl(false),
+            "opencl cpu" => opencl(true),
             selector => any.device(selector).ok(),
         };
         let Some(device) = found else { return Ok(None) };
@@ -159,8 +160,8 @@ fn round_trip(rig: &Rig) -> Result<(Duration, usize)> {
 }
 
 fn alternation(rig: &Rig) -> Result<(Duration, usize)> {
-    rig.time(200, |_| {
-        rig.step(&rig.queue, &rig.tiles[0], 1)?;
+    rig.time(100, |_| {
+        rig.step(&rig.queue, &rig.tiles[0], 20_000)?;
         rig.queue.host_task(rig.tiles[0].read_write(..), |x| x[0] ^= 1)
     })
 }
