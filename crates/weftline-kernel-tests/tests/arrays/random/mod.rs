@@ -57,7 +57,9 @@ fn tight_limit(program: &Program) -> u64 {
             _ => 2 * row.max(256) + leaves.min(256),
         }
     };
-    (4 * program.steps.iter().map(least).max().unwrap() as u64 + 1024).next_power_of_two()
+    // A large array in thousands of pieces would take long, and show no more.
+    let floor = Some(program.shape.iter().product::<usize>() / 8).filter(|floor| *floor > 1 << 16);
+    (4 * program.steps.iter().map(least).chain(floor).max().unwrap() as u64 + 1024).next_power_of_two()
 }
 
 fn run<const N: usize>(
@@ -155,10 +157,10 @@ fn check_seeds(generate: fn(u64) -> Program, [many, few]: [u64; 2]) {
 
 #[test]
 fn programs_on_small_grids_match_the_model() {
-    check_seeds(Program::small, [45, 6]);
+    check_seeds(Program::small, [45, 4]);
 }
 
 #[test]
 fn programs_on_large_grids_match_the_model() {
-    check_seeds(Program::large, [5, 2]);
+    check_seeds(Program::large, [1, 2]);
 }

@@ -1,7 +1,5 @@
 //! What a program computes, one element after another.
 
-use std::collections::HashSet;
-
 use super::kernels::{mix, offsets, pick};
 use super::program::{ARRAYS, Action, Area, Edge, NUMBERS, Program, Salt, Step};
 
@@ -36,11 +34,11 @@ fn tree_sum(terms: &[f32], row: usize) -> f32 {
     }
 }
 
+/// If their shapes differ, the first is flat and the second is one element.
 fn overlap(a: &Area, b: &Area) -> bool {
-    a.buffer == b.buffer && {
-        let indices: HashSet<_> = b.indices().collect();
-        a.indices().any(|index| indices.contains(&index))
-    }
+    let b = if a.shape == b.shape { *b } else { Area { start: [0, 0, b.index([0; 3])], ..*b } };
+    let end = |area: &Area, axis: usize| area.start[axis] + area.extent[axis];
+    a.buffer == b.buffer && (0..3).all(|axis| a.start[axis].max(b.start[axis]) < end(a, axis).min(end(&b, axis)))
 }
 
 /// Whether the step writes what it also uses in another way.
@@ -77,11 +75,12 @@ impl Model {
     }
 
     pub fn read(&self, area: Area) -> Vec<f32> {
-        area.indices().map(|index| self.0[area.buffer][index]).collect()
+        Vec::from_iter(area.rows().map(|row| &self.0[area.buffer][row])).concat()
     }
 
     fn write(&mut self, area: Area, values: &[f32]) {
-        area.indices().zip(values).for_each(|(index, value)| self.0[area.buffer][index] = *value);
+        let rows = area.rows().zip(values.chunks(area.extent[2].max(1)));
+        rows.for_each(|(row, values)| self.0[area.buffer][row].copy_from_slice(values));
     }
 
     fn stencil(&self, from: Area, rank: usize, radius: usize, edge: Edge, position: [usize; 3]) -> f32 {

@@ -30,8 +30,10 @@ impl Area {
         (0..3).fold(0, |index, axis| index * self.shape[axis] + self.start[axis] + position[axis])
     }
 
-    pub fn indices(self) -> impl Iterator<Item = usize> {
-        self.positions().map(move |position| self.index(position))
+    /// The indices of its elements.
+    pub fn rows(self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let first_column = Self { extent: [self.extent[0], self.extent[1], self.extent[2].min(1)], ..self };
+        first_column.positions().map(move |first| self.index(first)..self.index(first) + self.extent[2])
     }
 }
 
@@ -104,7 +106,7 @@ const SHAPES: [&[[usize; 3]]; 3] = [
 ];
 /// Regions of these have over 2^20 items, in rows that no tile divides.
 const LARGE_SHAPES: [[usize; 3]; 5] =
-    [[1, 1, 1_060_007], [1, 1033, 1031], [1, 15, 110_003], [67, 63, 301], [1, 18_003, 67]];
+    [[1, 1033, 1031], [1, 1, 1_060_007], [1, 15, 110_003], [67, 63, 301], [1, 18_003, 67]];
 
 struct Generator {
     rng: Rng,
