@@ -117,6 +117,24 @@ fn a_fault_in_a_fused_launch_names_its_own_kernel_and_line() -> Result<()> {
 }
 
 #[test]
+fn a_fused_launch_moves_and_poisons_only_what_its_calls_use() -> Result<()> {
+    let (runtime, queue) = start()?;
+    let (array, by) = (runtime.buffer_from(&counting(4000))?.shaped([40, 100])?, Param::new(1));
+    let (left, wider) = (array.region([0..40, 0..2]), array.region([1..40, 1..4]));
+    let graph = record(&queue, [step(0, &left), divide(&by, &wider), look_up(array.slice(50..55), &left)])?;
+    assert_eq!(graph.launches(), 1);
+    graph.replay()?.wait()?;
+    let moves = u64::from(queue.device().backend() != Backend::Host);
+    assert_eq!(runtime.stats().bytes_to_device, moves * 4 * (40 * 2 + 39 * 2 + 5));
+    assert_eq!(array.region([1..2, 0..4]).to_vec()?, [51, 51, 102, 103]);
+    by.set(0);
+    assert_refused(graph.replay()?.wait(), ErrorKind::TaskFailed, &["divide"]);
+    assert_refused(wider.to_vec(), ErrorKind::TaskFailed, &["divide"]);
+    assert_eq!(array.region([0..2, 50..52]).to_vec()?, [50, 51, 150, 151]);
+    Ok(())
+}
+
+#[test]
 fn the_code_does_not_grow_with_the_rounds() -> Result<()> {
     let (runtime, queue) = start()?;
     let (x, y, large) = (runtime.zeros(77)?, runtime.zeros(77)?, runtime.zeros(SIZES[1])?);

@@ -68,11 +68,17 @@ impl Bridge<'_> {
     ) -> OpId {
         let (site, tally, label) = (Site::numbered(task.device), task.tally, task.label);
         let submission = Submission { site, work, replay: None, start, tally, label, is_task: true };
-        let inset = |place: &Place| match place.len {
+        let inset = |(span, place): (usize, &Place)| match place.len {
             0 => *place,
-            len => Place { offset: place.offset + task.margin, len: len - 2 * task.margin, ..*place },
+            len => Place {
+                offset: place.offset + task.margin,
+                len: len - 2 * task.margin,
+                has_gaps: task.has_gaps(span),
+                ..*place
+            },
         };
-        let places = planner.places().iter().map(inset).zip(task.spans.iter().map(|span| span.mode.writes()));
+        let places =
+            planner.places().iter().enumerate().map(inset).zip(task.spans.iter().map(|span| span.mode.writes()));
         let edges = planner.edges().iter().copied().chain(after.map(Edge::order));
         let op = self.session.add(submission, self.scope, places, edges);
         self.trace_task(op, task.request());

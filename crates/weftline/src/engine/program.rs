@@ -232,17 +232,19 @@ fn cut_at_suspect_inputs(mut run: &[Task]) -> impl Iterator<Item = &[Task]> {
 
 impl Segment {
     fn new(tasks: &[Task], param_slots: &[Vec<usize>], unfused: &[Range<usize>]) -> Option<Self> {
-        let RecordedPlan { spans, parts, edges, span_of } =
-            RecordedPlan::new(tasks.iter().map(|task| &task.spans[..]))?;
+        let RecordedPlan { spans, parts, edges, span_of } = RecordedPlan::of(tasks.iter().map(Task::request))?;
         let (mut commands, mut anchors, mut patches) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (task, span_of)) in tasks.iter().zip(span_of).enumerate() {
-            let region = |span: &Span| Region {
+            let region = |(index, span): (usize, &Span)| Region {
                 len: span.range.len(),
                 written: span.mode.writes(),
-                has_gaps: span.shape.is_some(),
+                has_gaps: task.has_gaps(index),
                 ..Region::default()
             };
-            commands.push(Command { work: task.work.clone(), regions: task.spans.iter().map(region).collect() });
+            commands.push(Command {
+                work: task.work.clone(),
+                regions: task.spans.iter().enumerate().map(region).collect(),
+            });
             let anchor = |(span, outer): (&Span, Option<usize>)| {
                 outer.map(|outer| (outer, span.range.start - spans[outer].range.start))
             };

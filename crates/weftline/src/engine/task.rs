@@ -11,7 +11,7 @@ use super::BufferCore;
 use crate::backend::Work;
 use crate::exec::{Label, Tally};
 use crate::ids::{MemoryId, OpId};
-use crate::plan::{Mode, Purpose, Request, Span, Strided};
+use crate::plan::{Mode, Part, Purpose, Request, Span, Strided};
 
 /// The current bytes of a `Param`.
 pub(crate) type ParamCell = Mutex<SmallVec<[u8; 16]>>;
@@ -32,6 +32,8 @@ pub(crate) struct Task {
     pub device: usize,
     pub work: Work,
     pub spans: SmallVec<[Span; 8]>,
+    /// If there are any, the bytes of its spans that a fused launch really uses.
+    pub parts: Vec<Part>,
     /// One for each span, which it keeps alive.
     pub buffers: SmallVec<[Arc<BufferCore>; 8]>,
     /// Bytes at both ends of each span that the work is not told of.
@@ -52,6 +54,7 @@ impl Task {
             device,
             work: Work::Nothing,
             spans: SmallVec::new(),
+            parts: Vec::new(),
             buffers: SmallVec::new(),
             margin: 0,
             params: Vec::new(),
@@ -77,6 +80,13 @@ impl Task {
     #[inline]
     pub(super) fn request(&self) -> Request<'_> {
         let purpose = if self.device == 0 { Purpose::HostTask } else { Purpose::Task };
-        Request { purpose, ..Request::task(&self.spans) }
+        Request { spans: &self.spans, parts: &self.parts, purpose }
+    }
+
+    /// Whether other tasks may use some bytes within this span's hull meanwhile.
+    #[inline]
+    pub(super) fn has_gaps(&self, span: usize) -> bool {
+        let whole = &self.spans[span];
+        whole.shape.is_some() || self.parts.iter().any(|part| part.span == span && part.bytes != whole.bytes())
     }
 }

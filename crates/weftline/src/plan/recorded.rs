@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::coalesce::{Pieces, coalesce};
 use super::placement::alignment_of;
 use super::range_map::RangeMap;
-use super::{BufferId, Mode, Part, Span};
+use super::{BufferId, Mode, Part, Request, Span};
 
 /// How many earlier commands the search for implied edges looks at, per command. An edge that it misses is harmless.
 const SEARCH_LIMIT: usize = 512;
@@ -37,22 +37,28 @@ struct History {
 impl RecordedPlan {
     /// All spans are in one memory. `None` if so many commands conflict that the plan would grow faster than they do.
     pub fn new<'a>(commands: impl Iterator<Item = &'a [Span]> + Clone) -> Option<Self> {
-        let most_steps = MAX_STEPS_PER_SPAN * commands.clone().map(<[Span]>::len).sum::<usize>();
+        Self::of(commands.map(Request::task))
+    }
+
+    /// The same for commands that may use only parts of their spans.
+    pub fn of<'a>(commands: impl Iterator<Item = Request<'a>> + Clone) -> Option<Self> {
+        let uses = commands.clone().map(|command| command.spans.len().max(command.parts.len()));
+        let most_steps = MAX_STEPS_PER_SPAN * uses.sum::<usize>();
         Self::within(commands, most_steps)
     }
 
     /// The edges alone, however many they are.
     pub fn edges<'a>(commands: impl Iterator<Item = &'a [Span]>) -> Vec<Vec<u32>> {
-        Self::within(commands, usize::MAX).expect("the steps are not limited").edges
+        Self::within(commands.map(Request::task), usize::MAX).expect("the steps are not limited").edges
     }
 
-    fn within<'a>(commands: impl Iterator<Item = &'a [Span]>, most_steps: usize) -> Option<Self> {
+    fn within<'a>(commands: impl Iterator<Item = Request<'a>>, most_steps: usize) -> Option<Self> {
         let mut plan = Self { spans: Vec::new(), parts: Vec::new(), edges: Vec::new(), span_of: Vec::new() };
         let (mut indices, mut histories) = (FxHashMap::<BufferId, usize>::default(), Vec::new());
         let mut steps = 0;
-        for (command, spans) in (0..).zip(commands) {
+        for (command, request) in (0..).zip(commands) {
             let (mut edges, mut span_of) = (Vec::new(), Vec::new());
-            for span in spans {
+            for span in request.spans {
                 let index = *indices.entry(span.buffer).or_insert_with(|| {
                     plan.spans.push(Span::new(span.buffer, span.memory, 0..0, Mode::Read));
                     histories.push((RangeMap::new(0..usize::MAX, History::default()), 1));
@@ -60,19 +66,22 @@ impl RecordedPlan {
                 });
                 span_of.push((!span.range.is_empty()).then_some(index));
                 if !span.range.is_empty() {
-                    let (history, alignment) = &mut histories[index];
+                    let (_, alignment) = &mut histories[index];
                     *alignment = alignment_of(span.range.start).max(*alignment);
                     widen(&mut plan.spans[index], span, *alignment);
-                    let (runs_before, mut most_readers) = (history.run_count(), 0);
-                    history.update(&span.bytes(), |_, history| {
-                        most_readers = history.readers.len().max(most_readers);
-                        history.add(command, span.mode, &mut edges);
-                        steps += 1;
-                    });
-                    // Each cut has copied a list of readers.
-                    steps += most_readers * history.run_count().saturating_sub(runs_before);
                 }
             }
+            request.for_each_use(|span, bytes, mode| {
+                let (history, _) = &mut histories[span_of[span].expect("what is used is not empty")];
+                let (runs_before, mut most_readers) = (history.run_count(), 0);
+                history.update(bytes, |_, history| {
+                    most_readers = history.readers.len().max(most_readers);
+                    history.add(command, mode, &mut edges);
+                    steps += 1;
+                });
+                // Each cut has copied a list of readers.
+                steps += most_readers * history.run_count().saturating_sub(runs_before);
+            });
             steps += edges.len();
             if steps > most_steps {
                 return None;

@@ -16,7 +16,8 @@ use super::stage::Stage;
 use crate::engine::{Engine, Fused, ParamCell, Task, interned};
 use crate::error::Result;
 use crate::exec::Label;
-use crate::plan::{BufferId, Mode, Strided};
+use crate::ids::MemoryId;
+use crate::plan::{BufferId, Mode, Part, RecordedPlan, Span, Strided};
 
 /// The most calls that a launch's code spells out, which bounds the time to compile it.
 const WRITTEN_CALLS: usize = 64;
@@ -59,7 +60,7 @@ pub(super) fn add(engine: &Engine, stages: &[Stage], fused: &mut Vec<Fused>) {
     }
 }
 
-/// `None` if the code would be too long.
+/// `None` if the code would be too long, or its data too finely interleaved.
 fn task(engine: &Engine, stages: &[Stage]) -> Result<Option<Task>> {
     let (first, mut instances) = (&stages[0].calls[0].1, Vec::<&'static Instance>::new());
     for (_, call) in calls(stages) {
@@ -78,7 +79,10 @@ fn task(engine: &Engine, stages: &[Stage]) -> Result<Option<Task>> {
     };
 
     let mut task = Task::new(first.device, first.label);
-    let mut slots = Shared::new(Draft::new(&mut task), stages, matches!(form, Form::OneGroup { .. }));
+    let merged = merge(stages);
+    let Some(parts) = parts(&merged) else { return Ok(None) };
+    task.parts = parts;
+    let mut slots = Shared::new(Draft::new(&mut task), merged, matches!(form, Form::OneGroup { .. }));
     let described: Vec<_> = stages.iter().map(|stage| slots.describe(stage)).collect();
     let Shared { draft, memories, types, .. } = slots;
     let pass = Pass { form, memories, values: types, words: draft.words.len(), stages: rolled(&described) };
@@ -100,6 +104,19 @@ struct Merged {
     parameter: &'static Parameter,
     bytes: Strided,
     mode: Mode,
+    /// Those that it was merged from, in the order of the calls.
+    members: Vec<(Strided, Mode)>,
+}
+
+/// What the calls really do with each memory. The rest of its hull must be neither moved, waited for nor poisoned.
+fn parts(merged: &[Merged]) -> Option<Vec<Part>> {
+    let mut parts = Vec::new();
+    for (span, Merged { window, members, .. }) in merged.iter().enumerate() {
+        let member = |(bytes, mode): &(Strided, Mode)| Span::strided(window.buffer.id, MemoryId::HOST, *bytes, *mode);
+        let plan = RecordedPlan::new(std::iter::once(&Vec::from_iter(members.iter().map(member))[..]))?;
+        parts.extend(plan.parts.into_iter().map(|part| Part { span, ..part }));
+    }
+    Some(parts)
 }
 
 /// Every distinct use in the order of the calls, merged where hulls overlap.
@@ -109,7 +126,7 @@ fn merge(stages: &[Stage]) -> Vec<Merged> {
         call.for_each_use(|parameter, window| {
             let (bytes, mode) = (window.bytes().simplified(), mode(parameter));
             if seen.insert((window.buffer.id, bytes, mode as u8)) {
-                uses.push(Merged { window: window.clone(), parameter, bytes, mode });
+                uses.push(Merged { window: window.clone(), parameter, bytes, mode, members: Vec::new() });
             }
         });
     }
@@ -129,9 +146,10 @@ fn merge(stages: &[Stage]) -> Vec<Merged> {
         }
     }
     // By first use, so that the code does not depend on which buffers they are.
-    sets.sort_by_key(|(.., members)| members.iter().min().copied());
+    sets.iter_mut().for_each(|(.., members)| members.sort_unstable());
+    sets.sort_by_key(|(.., members)| members[0]);
     let merged = sets.into_iter().map(|(_, hull, members)| {
-        let first = &uses[*members.iter().min().expect("a set has a member")];
+        let first = &uses[members[0]];
         let members = || members.iter().map(|index| &uses[*index]);
         let bytes = if members().all(|member| member.bytes == first.bytes) { first.bytes } else { hull.into() };
         let mode = match first.mode {
@@ -139,7 +157,8 @@ fn merge(stages: &[Stage]) -> Vec<Merged> {
             _ if members().any(|member| member.mode.writes()) => Mode::ReadWrite,
             _ => Mode::Read,
         };
-        Merged { window: first.window.clone(), parameter: first.parameter, bytes, mode }
+        let members = members().map(|member| (member.bytes, member.mode)).collect();
+        Merged { window: first.window.clone(), parameter: first.parameter, bytes, mode, members }
     });
     merged.collect()
 }
@@ -158,9 +177,9 @@ struct Shared<'a> {
 }
 
 impl<'a> Shared<'a> {
-    fn new(mut draft: Draft<'a>, stages: &[Stage], has_literal_sizes: bool) -> Self {
+    fn new(mut draft: Draft<'a>, merged: Vec<Merged>, has_literal_sizes: bool) -> Self {
         let (mut memories, mut hulls) = (Vec::new(), Vec::new());
-        for Merged { window, parameter, bytes, mode } in merge(stages) {
+        for Merged { window, parameter, bytes, mode, .. } in merged {
             draft.add_memory(&window, bytes, mode);
             memories.push(Memory { name: parameter.name, ty: parameter.ty.clone(), written: mode.writes() });
             hulls.push((window.buffer.id, bytes.hull()));
