@@ -23,6 +23,7 @@ const CASES: &[(&str, &str, &str, Workload)] = &[
     ("batch_delay", "gpu", "stencil", stencil),
     ("inline_transfers", "gpu", "round trip", round_trip),
     ("shared_markers", "gpu", "round trip", round_trip),
+    ("upload_reuse", "gpu", "round trip with `upload`", uploaded_round_trip),
     ("direct_wait", "gpu", "round trip", round_trip),
     ("poller_spin", "gpu", "long kernel, host task", alternation),
     ("poller_linger", "gpu", "occasional launch", occasional_launch),
@@ -154,6 +155,15 @@ fn round_trip(rig: &Rig) -> Result<(Duration, usize)> {
     let mut tile = rig.runtime.zeros::<u32>(LEN)?;
     rig.time(500, |step| {
         tile.host_discard_write(..)?.fill(step as u32);
+        rig.step(&rig.queue, &tile, 1)?;
+        tile.to_vec()
+    })
+}
+
+fn uploaded_round_trip(rig: &Rig) -> Result<(Duration, usize)> {
+    let tile = rig.runtime.zeros::<u32>(LEN)?;
+    rig.time(500, |step| {
+        rig.queue.upload(&[step as u32; LEN], tile.discard_write(..))?;
         rig.step(&rig.queue, &tile, 1)?;
         tile.to_vec()
     })

@@ -42,6 +42,8 @@ optimisations! {
     inline_transfers,
     /// A small upload shares the marker of the short launch behind it.
     shared_markers,
+    /// A queue keeps the host buffer that its last small upload came from, for the next.
+    upload_reuse,
     /// A waiting thread asks the driver itself.
     direct_wait,
     /// A waiting thread spins before it sleeps.

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use super::event::Source;
 use super::recording::{self, Recording};
 use super::{Device, Event, Graph, check_may_wait, label, refusal};
 use crate::dispatch::{self, Share, Shares};
-use crate::engine::{Action, Engine, Program, Task};
+use crate::engine::{Action, BufferCore, Engine, Program, Task};
 use crate::error::{Caller, ErrorKind, Result};
 use crate::exec::{Label, Scope, Start};
 use crate::plan::Freeze;
@@ -26,11 +28,14 @@ pub struct Queue {
     shares: Option<Shares>,
     /// The user's line, where the library itself gives the commands.
     caller: Option<Caller>,
+    /// The host buffer that the last small upload came from, unless a thread is using it.
+    upload_source: Arc<Mutex<Option<Arc<BufferCore>>>>,
 }
 
 impl Queue {
     pub(super) fn new(device: Device) -> Self {
-        Self { device, scope: Arc::new(Scope::new()), recording: None, misplaced: false, shares: None, caller: None }
+        let (scope, upload_source) = (Arc::new(Scope::new()), Arc::default());
+        Self { device, scope, recording: None, misplaced: false, shares: None, caller: None, upload_source }
     }
 
     /// The device that it places its tasks on.
@@ -158,6 +163,10 @@ impl Queue {
     pub fn unfinished(&self) -> Option<Event> {
         let ticket = self.engine().unfinished(Some(&self.scope))?;
         Some(Event(Source::Submitted(self.engine().clone(), ticket)))
+    }
+
+    pub(super) fn upload_source(&self) -> &Mutex<Option<Arc<BufferCore>>> {
+        &self.upload_source
     }
 
     pub(super) fn scope(&self) -> &Scope {

@@ -8,7 +8,7 @@ use crate::engine::lower::{Lowered, Lowering, Tile};
 use crate::engine::{Action, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
-use crate::plan::Mode;
+use crate::plan::{Mode, SMALL_BYTES};
 use crate::wording::Count;
 
 impl Queue {
@@ -93,7 +93,17 @@ impl Queue {
 
     /// `data` is the tile's rows, end to end, and exactly as long.
     pub(super) fn upload_tile<T: Element>(&self, data: &[T], to: &Tile, label: Label) -> Result<Event> {
-        self.lower(label, |lowering| lowering.upload(bytemuck::cast_slice(data), to))
+        let upload =
+            |source: &mut _| self.lower(label, |lowering| lowering.upload(bytemuck::cast_slice(data), to, source));
+        // A recorded upload is planned later, and so needs its source to itself.
+        if size_of_val(data) > SMALL_BYTES || self.is_recording() || !self.engine().optimisations.upload_reuse {
+            return upload(&mut None);
+        }
+        // Dropping the source now would add a release that waits for the upload, and wake the device's poller to see to it.
+        let mut source = self.upload_source().lock().take();
+        let event = upload(&mut source);
+        std::mem::swap(&mut *self.upload_source().lock(), &mut source);
+        event
     }
 
     fn lower(&self, label: Label, command: impl FnOnce(Lowering<'_>) -> Result<Lowered>) -> Result<Event> {

@@ -147,3 +147,15 @@ fn a_pitched_copy_does_not_wait_for_what_lies_between_its_rows() -> Result<()> {
         rt.wait()
     })
 }
+
+#[test]
+fn small_uploads_that_are_held_back_each_keep_their_own_values() -> Result<()> {
+    both_ways(|rt, q| {
+        let (x, release) = (rt.zeros::<i32>(9)?, hold(q));
+        (0..4).try_for_each(|n| q.upload(&[n as i32 + 1; 2], x.discard_write(2 * n..2 * n + 2)).map(drop))?;
+        q.upload(&[5], x.discard_write(8..))?;
+        drop(release);
+        assert_eq!(x.to_vec()?, [1, 1, 2, 2, 3, 3, 4, 4, 5]);
+        Ok(())
+    })
+}

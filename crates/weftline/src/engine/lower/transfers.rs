@@ -95,13 +95,14 @@ impl Lowering<'_> {
         }
     }
 
-    /// `data` is the tile's rows, end to end, and exactly as long. It is copied before this returns.
-    pub fn upload(self, data: &[u8], to: &Tile) -> Result<Lowered> {
+    /// `data` is the tile's rows, end to end, and exactly as long. It is copied before this returns, into `source` if
+    /// that is a buffer of its size, or else into a new one, which is left there.
+    pub fn upload(self, data: &[u8], to: &Tile, source: &mut Option<Arc<BufferCore>>) -> Result<Lowered> {
         assert_eq!(data.len(), to.bytes.len(), "the caller checks the length");
         if data.is_empty() {
             return Ok(nothing(self.task_on(to, Mode::Discard)));
         }
-        self.upload_task(data, to).map(Lowered::One)
+        self.upload_task(data, to, source).map(Lowered::One)
     }
 
     /// The tile is contiguous, and not empty.
@@ -114,7 +115,7 @@ impl Lowering<'_> {
         let mut tasks = vec![
             Task { action: Action::Bring, ..self.task_on(to, Mode::Reserve) },
             // The user moves no data, so none is counted.
-            Task { tally: Tally::Nothing, ..self.upload_task(&seed, &part(0, seed.len()))? },
+            Task { tally: Tally::Nothing, ..self.upload_task(&seed, &part(0, seed.len()), &mut None)? },
         ];
         let mut done = seed.len();
         while done < len {
@@ -126,8 +127,10 @@ impl Lowering<'_> {
     }
 
     /// Its source is a buffer of its own, which stays on the host.
-    fn upload_task(self, data: &[u8], to: &Tile) -> Result<Task> {
-        let source = self.new_buffer(to, "(uploaded data)");
+    fn upload_task(self, data: &[u8], to: &Tile, kept: &mut Option<Arc<BufferCore>>) -> Result<Task> {
+        let fits = |kept: &Arc<BufferCore>| (kept.bytes(), kept.element_size) == (data.len(), to.buffer.element_size);
+        let buffer = kept.take().filter(fits).unwrap_or_else(|| self.new_buffer(to, "(uploaded data)").buffer);
+        let source = Tile::packed(kept.insert(buffer).clone(), to.bytes.extent);
         let bytes = self.engine.begin_host_write(&source.buffer, 0..data.len(), Mode::Discard, self.label)?;
         if let Some(start) = bytes.start() {
             // SAFETY: a host write gives its caller the only use of these initialised bytes, until it is ended below.
