@@ -103,7 +103,8 @@ class PyOpenCL:
         import pyopencl as cl
 
         platforms = (platform for platform in cl.get_platforms() if platform.name == device.platform)
-        same = next(other for platform in platforms for other in platform.get_devices() if other.name == device.name)
+        devices = (other for platform in platforms for other in platform.get_devices() if other.name == device.name)
+        same = next(devices, None) or sys.exit(f"PyOpenCL does not find {device.name}")
         self.cl, self.context = cl, cl.Context([same])
         self.queue = cl.CommandQueue(self.context)
         self.kernel = cl.Kernel(cl.Program(self.context, OPENCL).build(), "add")
@@ -194,8 +195,9 @@ def main() -> None:
         measure("gibibyte", there)
     if "cg" in wanted and options.matrix and isinstance(theirs, CuPy):
         import scipy.io
+        import scipy.sparse
 
-        matrix = scipy.io.mmread(options.matrix).tocsr()
+        matrix = scipy.sparse.csr_matrix(scipy.io.mmread(options.matrix, spmatrix=False))
         b = matrix @ np.ones(matrix.shape[0])
         measure("cg", Workload(ours.solver(matrix, b), theirs.solver(matrix, b), 1, rounds=3))
     elif "cg" in wanted:

@@ -112,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("matrix", nargs="?", type=Path, help="a Matrix Market file")
     path = parser.parse_args().matrix
-    matrix = scipy.sparse.csr_array(scipy.io.mmread(path)) if path else laplacian(100)
+    matrix = scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False)) if path else laplacian(100)
 
     runtime = wl.Runtime()
     solver = Solver(runtime, matrix)

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use crate::borrow::{self, Borrow};
 use crate::buffer::{Buffer, Source};
 use crate::call::{call, invalid, type_name};
-use crate::element::{ElementType, Layout, Typed};
+use crate::element::{ElementType, Layout, Typed, dtype_from};
 use crate::event::Event;
 use crate::process::Instance;
 use crate::shape::{self, Shape};
@@ -81,9 +81,9 @@ impl Local {
 #[pymethods]
 impl Local {
     #[new]
-    fn new(shape: &Bound<'_, PyAny>, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (element, shape) =
-            element_and_shape(PyArrayDescr::new(dtype.py(), dtype)?, shape::sizes(shape, "a shape")?)?;
+    #[pyo3(signature = (shape, dtype))]
+    fn new(shape: &Bound<'_, PyAny>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let (element, shape) = element_and_shape(dtype_from(shape.py(), dtype)?, shape::sizes(shape, "a shape")?)?;
         Ok(Self { element, shape })
     }
 }

@@ -3,11 +3,14 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use numpy::npyffi::{self, NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_ENSUREARRAY, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
 use rayon::prelude::*;
 
+use crate::callback;
 use crate::element::Layout;
 
 /// A copy is split among threads in pieces of this size, one huge page, if there are several. One thread alone gets a
@@ -16,19 +19,21 @@ const PIECE_BYTES: usize = 2 << 20;
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
-/// `value` as a C-contiguous array, which is `value` itself if it is one. It is cast only where that is safe.
-pub fn contiguous<'py>(value: &Bound<'py, PyAny>, dtype: Option<&Bound<'py, PyArrayDescr>>) -> PyResult<Array<'py>> {
-    let (py, dtype) = (value.py(), dtype.map_or(ptr::null_mut(), |dtype| dtype.clone().into_dtype_ptr()));
-    let flags = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ENSUREARRAY;
-    // SAFETY: the call takes the reference to the dtype, and gives a new array or null.
-    unsafe { own(py, PY_ARRAY_API.PyArray_FromAny(py, value.as_ptr(), dtype, 0, 0, flags, ptr::null_mut())) }
+/// `value` as a C-contiguous array, which is `value` itself if it is one.
+pub fn contiguous<'py>(value: &Bound<'py, PyAny>, dtype: Option<&Bound<'py, PyAny>>) -> PyResult<Array<'py>> {
+    let is_of_dtype =
+        |array: &Array<'_>| dtype.is_none_or(|dtype| dtype.cast().is_ok_and(|dtype| array.dtype().is_equiv_to(dtype)));
+    match value.cast_exact::<PyUntypedArray>() {
+        Ok(array) if array.is_c_contiguous() && is_of_dtype(array) => Ok(array.clone()),
+        _ => Ok(callback::function(value.py(), "numpy", "asarray", (value, dtype, "C"))?.cast_into()?),
+    }
 }
 
 /// An array of zeros. A large one takes no memory until it is written.
 pub fn zeros<'py>(dtype: &Bound<'py, PyArrayDescr>, shape: &[usize]) -> PyResult<Array<'py>> {
-    let (py, sizes) = (dtype.py(), shape.as_ptr().cast_mut().cast());
-    // SAFETY: as above. The sizes are only read, and fit an `isize`.
-    unsafe { own(py, PY_ARRAY_API.PyArray_Zeros(py, shape.len() as c_int, sizes, dtype.clone().into_dtype_ptr(), 0)) }
+    static ZEROS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = dtype.py();
+    Ok(callback::invoke(ZEROS.import(py, "numpy", "zeros")?, (PyTuple::new(py, shape)?, dtype), None)?.cast_into()?)
 }
 
 /// An array of the memory at `start`, which keeps `owner` alive.
@@ -48,19 +53,12 @@ pub unsafe fn view<'py>(
         let (strides, parent, flags) = (ptr::null_mut(), ptr::null_mut(), NPY_ARRAY_WRITEABLE);
         let array =
             PY_ARRAY_API.PyArray_NewFromDescr(py, class, dtype, ndim, sizes, strides, start.cast(), flags, parent);
-        let array = own(py, array)?;
+        let array: Array<'_> = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked();
         match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.into_ptr()) {
             0 => Ok(array),
             _ => Err(PyErr::fetch(py)),
         }
     }
-}
-
-/// # Safety
-/// `array` is a new reference to an array, or is null with an exception set.
-unsafe fn own(py: Python<'_>, array: *mut pyo3::ffi::PyObject) -> PyResult<Array<'_>> {
-    // SAFETY: the caller's promise.
-    unsafe { Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked()) }
 }
 
 pub fn is_scalar(value: &Bound<'_, PyAny>) -> bool {

@@ -11,6 +11,7 @@ use weftline::interop::CudaStream;
 use crate::argument::element_and_shape;
 use crate::buffer::{Buffer, Source};
 use crate::call::{call, invalid, refuse, type_name};
+use crate::callback;
 use crate::dlpack::{self, Memory};
 use crate::imports::{self, Kind, Share, Wanted};
 use crate::process::{self, Handle, Instance, Native};
@@ -52,7 +53,7 @@ pub fn stream_from(found: Bound<'_, PyAny>) -> PyResult<Option<(CudaStream, Py<P
 /// The current stream of the array's library, if that is one that we know.
 fn current_stream(array: &Bound<'_, PyAny>, device: Option<i32>) -> PyResult<Option<(CudaStream, Py<PyAny>)>> {
     let Some(device) = device else { return Ok(None) };
-    stream_from(array.py().import("weftline._streams")?.call_method1("of_array", (array, device))?)
+    stream_from(callback::function(array.py(), "weftline._streams", "of_array", (array, device))?)
 }
 
 /// The memory of a NumPy array, whose dtype may be one that DLPack lacks.
@@ -91,7 +92,7 @@ pub fn begin(instance: &Arc<Instance>, array: &Bound<'_, PyAny>, name: Option<&s
     let (memory, owner, stream) = match array.cast::<PyUntypedArray>() {
         Ok(numpy) => (numpy_memory(numpy)?, array.clone().unbind(), None),
         Err(_) if array.hasattr("__dlpack__")? => {
-            let device = cuda_index(py, array.call_method0("__dlpack_device__")?.extract()?)?;
+            let device = cuda_index(py, callback::method(array, "__dlpack_device__", ())?.extract()?)?;
             let known = current_stream(array, device)?;
             // A library that we do not know orders the legacy stream after its own work, and we follow that.
             let request = device.map(|_| if known.is_some() { dlpack::NO_STREAM } else { dlpack::LEGACY_STREAM });

@@ -11,6 +11,7 @@ use crate::argument::Access;
 use crate::array::Array;
 use crate::borrow::Borrow;
 use crate::call::{call, invalid};
+use crate::callback;
 use crate::dlpack;
 use crate::element::ElementType;
 use crate::event::{PendingRead, receive, target_for};
@@ -189,7 +190,7 @@ impl Buffer {
                 "a buffer's values are copied to NumPy; to share them, use `Queue.lend`",
             ));
         }
-        py.import("numpy")?.call_method1("asarray", (self.to_numpy(py, None)?, dtype))
+        callback::function(py, "numpy", "asarray", (self.to_numpy(py, None)?, dtype))
     }
 
     /// Gives only a copy, on the host, and only if `copy` is true. Memory is shared through `Queue.lend`.

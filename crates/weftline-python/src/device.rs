@@ -5,6 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use weftline::device_code::Limits;
 
+use crate::callback;
 use crate::process::Handle;
 use crate::queue::Queue;
 
@@ -113,5 +114,5 @@ pub fn describe_limits<'py>(py: Python<'py>, limits: &Limits) -> PyResult<Bound<
     let groups =
         (limits.max_group_items, sizes(limits.max_group), sizes(limits.max_groups), limits.required_group.map(sizes));
     let fields = (groups.0, groups.1, groups.2, groups.3, limits.local_bytes, limits.static_local_bytes);
-    py.import("weftline._records")?.call_method1("Limits", fields)
+    callback::function(py, "weftline._records", "Limits", fields)
 }

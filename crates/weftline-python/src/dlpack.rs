@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 
 use crate::call::invalid;
+use crate::callback;
 use crate::shape::Shape;
 
 pub const CPU: i32 = 1;
@@ -138,13 +139,13 @@ pub fn consume<'py>(array: &Bound<'py, PyAny>, stream: Option<isize>) -> PyResul
     let (py, options) = (array.py(), PyDict::new(array.py()));
     options.set_item("stream", stream)?;
     options.set_item("max_version", (VERSION[0], VERSION[1]))?;
-    let capsule = array.call_method("__dlpack__", (), Some(&options)).or_else(|error| {
+    let capsule = callback::invoke(&array.getattr("__dlpack__")?, (), Some(&options)).or_else(|error| {
         // A producer from before version 1.0 knows only `stream`.
         if !error.is_instance_of::<PyTypeError>(py) {
             return Err(error);
         }
         options.del_item("max_version")?;
-        array.call_method("__dlpack__", (), Some(&options))
+        callback::invoke(&array.getattr("__dlpack__")?, (), Some(&options))
     })?;
     let taken = take::<Versioned>(&capsule).or_else(|| take::<Legacy>(&capsule));
     taken.unwrap_or_else(|| {

@@ -143,6 +143,11 @@ impl Typed {
     }
 }
 
+/// As `numpy.dtype` takes it, where `None` is `float64`.
+pub fn dtype_from<'py>(py: Python<'py>, given: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyArrayDescr>> {
+    given.map_or_else(|| Ok(numpy::dtype::<f64>(py)), |given| PyArrayDescr::new(py, given))
+}
+
 pub fn is_native(dtype: &Bound<'_, PyArrayDescr>) -> PyResult<bool> {
     match dtype.has_fields() {
         true => dtype.getattr("isnative")?.extract(),

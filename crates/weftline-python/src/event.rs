@@ -11,6 +11,7 @@ use weftline::{ErrorKind, Result};
 
 use crate::array::{self, Array};
 use crate::call::{call, invalid, refuse};
+use crate::callback;
 use crate::element::ElementType;
 use crate::process::Native;
 use crate::shape::Shape;
@@ -152,10 +153,10 @@ fn when_done<T>(
 
 /// What `await` iterates, for an object with `is_done`, `_when_done` and `wait`.
 fn awaiting<'py>(pending: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    pending.py().import("weftline._asyncio")?.call_method1("outcome", (pending,))?.call_method0("__await__")
+    callback::function(pending.py(), "weftline._asyncio", "outcome", (pending,))?.call_method0("__await__")
 }
 
 /// The coroutine of `wait_async`, for an object with `_unfinished` and `wait`.
 pub fn wait_async<'py>(scope: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    scope.py().import("weftline._asyncio")?.call_method1("wait_for_all", (scope.getattr("_unfinished")?, scope))
+    callback::function(scope.py(), "weftline._asyncio", "wait_for_all", (scope.getattr("_unfinished")?, scope))
 }

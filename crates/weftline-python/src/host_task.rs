@@ -17,6 +17,7 @@ use weftline::{AnyArg, AnyView};
 use crate::argument::{Command, Local};
 use crate::array::{self, Array};
 use crate::call::{invalid, type_name};
+use crate::callback;
 use crate::element::ElementType;
 use crate::event::Event;
 use crate::shape::Shape;
@@ -150,7 +151,7 @@ fn run(function: &Bound<'_, PyAny>, slots: &[Slot], views: Vec<AnyView<'_>>) -> 
         arguments.push(if matches!(slot, Slot::Param(..)) { array.get_item(())? } else { array.into_any() });
     }
 
-    let returned = function.call1(PyTuple::new(py, arguments)?)?;
+    let returned = callback::invoke(function, PyTuple::new(py, arguments)?, None)?;
     if returned.hasattr(pyo3::intern!(py, "cr_frame"))? {
         returned.call_method0("close")?;
         return Err(PyValueError::new_err("a host task cannot be an `async` function"));

@@ -9,6 +9,7 @@ use weftline::{AnyArg, Backend, ErrorKind, Parameter, ParameterKind};
 use crate::argument::{Access, Command, Local, Range};
 use crate::array;
 use crate::call::{call, invalid, type_name};
+use crate::callback;
 use crate::device::{Device, describe_limits};
 use crate::element::Typed;
 use crate::event::Event;
@@ -103,7 +104,7 @@ impl Kernel {
                 ParameterKind::Unsupported => "unsupported",
                 _ => "unknown",
             };
-            class.call1((&parameter.name, &parameter.type_name, kind, parameter.size))
+            callback::invoke(&class, (&parameter.name, &parameter.type_name, kind, parameter.size), None)
         };
         let parameters = call(py, || self.kernel.parameters(&device.0))?;
         parameters.map(|parameters| parameters.iter().map(describe).collect()).transpose()

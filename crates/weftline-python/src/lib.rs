@@ -4,6 +4,8 @@
 //! - whatever may block in weftline runs inside [`call::call`], with the GIL released;
 //! - a lock of ours is either taken with the GIL released, or held only while no Python code can run;
 //! - weftline's device threads never take the GIL. Only host tasks and the notifier thread do.
+//!
+//! Python code is called through [`callback`], so that Python's exit cannot abort the process.
 
 mod algorithms;
 mod argument;
@@ -11,6 +13,7 @@ mod array;
 mod borrow;
 mod buffer;
 mod call;
+mod callback;
 mod device;
 mod dlpack;
 mod element;

@@ -13,6 +13,7 @@ use crate::argument::range_of;
 use crate::borrow::{Kept, stream_from};
 use crate::buffer::Buffer;
 use crate::call::{call, invalid};
+use crate::callback;
 use crate::dlpack::{self, Memory};
 use crate::process::{self, Handle, Native};
 use crate::storage::Mode;
@@ -61,7 +62,7 @@ impl Loan {
     fn export<'py>(this: &Bound<'py, Self>, handle: Option<isize>) -> PyResult<(Memory<'py>, Box<dyn Send>)> {
         let (py, own) = (this.py(), this.get());
         let find =
-            |handle| stream_from(py.import("weftline._streams")?.call_method1("by_handle", (handle, own.device.1))?);
+            |handle| stream_from(callback::function(py, "weftline._streams", "by_handle", (handle, own.device.1))?);
         let known = handle.filter(|handle| *handle != dlpack::NO_STREAM).map(find).transpose()?.flatten();
         // A handle that no library vouches for is never passed to the driver.
         let stream = known.as_ref().map(|(stream, _)| *stream);
@@ -158,7 +159,11 @@ impl Loan {
         if !memory.is_writable {
             array::make_read_only(&view);
         }
-        py.import("numpy")?.call_method("array", (view, dtype), Some(&[("copy", copy)].into_py_dict(py)?))
+        callback::invoke(
+            &py.import("numpy")?.getattr("array")?,
+            (view, dtype),
+            Some(&[("copy", copy)].into_py_dict(py)?),
+        )
     }
 }
 

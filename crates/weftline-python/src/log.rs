@@ -12,6 +12,8 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
+use crate::callback;
+
 static MESSAGES: Mutex<Vec<(Level, String)>> = Mutex::new(Vec::new());
 static HAS_MESSAGES: AtomicBool = AtomicBool::new(false);
 
@@ -60,7 +62,7 @@ pub fn flush(py: Python<'_>) {
     for (level, text) in messages {
         let logged = py.import("logging").and_then(|logging| {
             let method = if level == Level::ERROR { "error" } else { "warning" };
-            logging.call_method1("getLogger", ("weftline",))?.call_method1(method, ("%s", &text))
+            callback::method(&callback::method(&logging, "getLogger", ("weftline",))?, method, ("%s", &text))
         });
         // Late in the interpreter's exit, `logging` is gone.
         logged.map_or_else(|_| eprintln!("weftline: {text}"), drop);

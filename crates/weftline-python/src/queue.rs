@@ -9,6 +9,7 @@ use weftline::{ErrorKind, Pitched};
 use crate::argument::{Access, Command, range_of};
 use crate::buffer::Buffer;
 use crate::call::{call, invalid, refuse};
+use crate::callback;
 use crate::device::Device;
 use crate::element::with_unit;
 use crate::event::{self, Event};
@@ -47,7 +48,7 @@ impl Queue {
         let (py, function, mut raised) = (function.py(), function.as_unbound(), None);
         let mut body = |queue: &weftline::Queue| {
             let queue = Self { queue: self.queue.instance.hold(queue.clone()), is_recording: true };
-            raised = Python::try_attach(|py| function.call1(py, (queue,)).err()).flatten();
+            raised = Python::try_attach(|py| callback::invoke(function.bind(py), (queue,), None).err()).flatten();
             raised.as_ref().map_or(Ok(()), |_| Err(weftline::Error::custom(ErrorKind::TaskFailed, "its body raised")))
         };
         let result = call(py, || collect(&mut body));
@@ -214,7 +215,7 @@ impl Queue {
         if let Ok(array) = data.cast::<PyUntypedArray>() {
             element.require_same(&array.dtype(), "the data", "the target")?;
         }
-        let data = array::contiguous(data, Some(element.dtype.bind(py)))?;
+        let data = array::contiguous(data, Some(element.dtype.bind(py).as_any()))?;
         if data.len() != target.get().size() {
             let message =
                 format_args!("the data has {} elements, but the target has {}", data.len(), target.get().size());

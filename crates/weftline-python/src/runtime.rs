@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use numpy::{PyArrayDescr, PyUntypedArrayMethods};
+use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
 
 use crate::argument::element_and_shape;
 use crate::buffer::{Buffer, Source};
 use crate::call::{call, is_interrupted};
+use crate::callback;
 use crate::device::Device;
 use crate::element::{self, ElementType};
 use crate::event::Event;
@@ -118,7 +119,7 @@ impl Runtime {
         name: Option<&str>,
     ) -> PyResult<Buffer> {
         let py = shape.py();
-        let dtype = dtype.map_or_else(|| Ok(numpy::dtype::<f64>(py)), |dtype| PyArrayDescr::new(py, dtype))?;
+        let dtype = element::dtype_from(py, dtype)?;
         let (element, shape) = element_and_shape(dtype, shape::sizes(shape, "a shape")?)?;
         let (unit, len) = (element.layout.unit, shape.iter().product::<usize>() * element.layout.units);
         let storage = call(py, || storage::zeros(&self.0, unit, len, name))?;
@@ -134,12 +135,9 @@ impl Runtime {
         name: Option<&str>,
     ) -> PyResult<Buffer> {
         let py = data.py();
-        let mut array = match dtype {
-            Some(dtype) => array::contiguous(&py.import("numpy")?.call_method1("asarray", (data, dtype))?, None)?,
-            None => array::contiguous(data, None)?,
-        };
+        let mut array = array::contiguous(data, dtype)?;
         if !element::is_native(&array.dtype())? {
-            array = array::contiguous(&array, Some(array.dtype().call_method1("newbyteorder", ("=",))?.cast()?))?;
+            array = array::contiguous(&array, Some(&array.dtype().call_method1("newbyteorder", ("=",))?))?;
         }
         let element = ElementType::new(array.dtype())?;
         // Another thread may reshape the array once the GIL is released.
@@ -180,7 +178,7 @@ impl Runtime {
             launches, bytes_to_device, bytes_to_host, bytes_between_devices, device_allocations, ..
         } = stats;
         let totals = (launches, bytes_to_device, bytes_to_host, bytes_between_devices, device_allocations);
-        py.import("weftline._records")?.call_method1("Stats", totals)
+        callback::function(py, "weftline._records", "Stats", totals)
     }
 
     fn __repr__(&self) -> String {

@@ -10,6 +10,7 @@ use weftline::{AnyArg, Parameter, ParameterKind};
 
 use crate::array::{self, Array};
 use crate::call::{invalid, refuse, type_name};
+use crate::callback;
 use crate::element::{ElementType, Layout, Typed};
 use crate::shape::Shape;
 
@@ -41,7 +42,11 @@ pub fn converted<'py>(
 ) -> PyResult<Array<'py>> {
     let (py, array) = (value.py(), array::zeros(dtype, shape)?);
     // NumPy would turn `None` into NaN.
-    let assigned = if value.is_none() { Err(invalid(py, "it is None")) } else { array.set_item(py.Ellipsis(), value) };
+    let assigned = if value.is_none() {
+        Err(invalid(py, "it is None"))
+    } else {
+        callback::method(&array, "__setitem__", (py.Ellipsis(), value)).map(drop)
+    };
     assigned.map(|()| array).map_err(|cause| {
         let error = invalid(py, format_args!("{value:?} cannot be converted to {dtype} of the shape {shape:?}"));
         error.set_cause(py, Some(cause));
@@ -53,7 +58,7 @@ pub fn converted<'py>(
 fn typed<'py>(value: &Bound<'py, PyAny>, dtype: Option<&Bound<'py, PyAny>>) -> PyResult<Array<'py>> {
     let py = value.py();
     match dtype {
-        Some(dtype) => array::contiguous(&py.import("numpy")?.call_method1("asarray", (value, dtype))?, None),
+        Some(_) => array::contiguous(value, dtype),
         None if array::is_scalar(value) || value.is_instance_of::<PyUntypedArray>() => array::contiguous(value, None),
         None => {
             let advice = "give a NumPy scalar, such as numpy.float32(1), or a dtype";
@@ -78,7 +83,7 @@ impl Value {
     #[new]
     #[pyo3(signature = (value, dtype = None))]
     fn new(value: &Bound<'_, PyAny>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
-        let array: Array<'_> = typed(value, dtype)?.call_method0("copy")?.cast_into()?;
+        let array: Array<'_> = callback::method(typed(value, dtype)?.as_any(), "copy", ())?.cast_into()?;
         array::make_read_only(&array);
         Ok(Self { argument: argument_of(&array)?, array: array.into_any().unbind() })
     }

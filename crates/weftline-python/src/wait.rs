@@ -11,7 +11,10 @@ use pyo3::prelude::*;
 use weftline::{Error, ErrorKind, Event, Result};
 
 use crate::call::is_interrupted;
+use crate::callback;
 
+/// A round trip to a GPU ends within this. Polling sooner would wake the device's own thread for nothing.
+const SPIN_ALONE: Duration = Duration::from_micros(25);
 /// A wait this short is not worth being put to sleep and woken, which takes about as long.
 const SPIN: Duration = Duration::from_micros(100);
 /// Short enough that Ctrl-C seems to be answered at once.
@@ -29,15 +32,29 @@ impl Wake for Unpark {
 /// drivers on this thread, which hears of a quick end sooner than a waker does.
 pub fn until<T>(is_done: impl Fn() -> bool, mut poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T>>) -> Result<T> {
     let start = Instant::now();
-    while !is_done() && start.elapsed() < SPIN {
-        // A CPU device may need this core.
-        thread::yield_now();
+    let spin = |limit| {
+        while !is_done() {
+            if start.elapsed() >= limit {
+                return false;
+            }
+            // A CPU device may need this core.
+            thread::yield_now();
+        }
+        true
+    };
+    if spin(SPIN_ALONE)
+        && let Poll::Ready(result) = poll(&mut Context::from_waker(Waker::noop()))
+    {
+        return result;
     }
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let mut next_look = start + SIGNAL_INTERVAL;
     loop {
         if let Poll::Ready(result) = poll(&mut Context::from_waker(&waker)) {
             return result;
+        }
+        if start.elapsed() < SPIN && spin(SPIN) {
+            continue;
         }
         match next_look.checked_duration_since(Instant::now()) {
             Some(pause) => thread::park_timeout(pause),
@@ -78,7 +95,8 @@ static NOTIFIER: LazyLock<mpsc::Sender<Option<Py<PyAny>>>> = LazyLock::new(|| {
         while let Ok(first) = callbacks.recv() {
             Python::try_attach(|py| {
                 for callback in std::iter::once(first).chain(callbacks.try_iter()).flatten() {
-                    callback.call0(py).map_or_else(|error| error.write_unraisable(py, Some(callback.bind(py))), drop);
+                    callback::invoke(callback.bind(py), (), None)
+                        .map_or_else(|error| error.write_unraisable(py, Some(callback.bind(py))), drop);
                 }
             });
         }

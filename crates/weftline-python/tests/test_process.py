@@ -10,6 +10,19 @@ from support import finish, run_script, start_script
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs fork, or signals")
 
 
+SLOW_EXIT = """
+        # Gives other threads time to want the GIL once Python has begun to end those that do.
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        sys.modules["slow"] = Slow()
+        def run_for_ever(*_):
+            print("running")
+            while True:
+                time.sleep(0.001)
+"""
+
+
 @posix
 def test_every_wait_answers_ctrl_c():
     # A wait that kept the GIL would keep the other thread from sending the signal.
@@ -45,8 +58,8 @@ def test_every_wait_answers_ctrl_c():
 
 @posix
 def test_ctrl_c_ends_a_program_whose_task_never_does():
-    process = start_script("""
-        queue.host_task(lambda: (print("running"), threading.Event().wait()))
+    process = start_script(f"""{SLOW_EXIT}
+        queue.host_task(run_for_ever)
         queue.wait()
     """)
     assert process.stdout.readline() == "running\n"
@@ -73,8 +86,9 @@ def test_exit_finishes_pending_work_and_the_trace(tmp_path):
 
 
 def test_exit_is_clean_while_daemon_threads_submit_and_wait():
-    status, _, errors = run_script("""
-        x, busy = runtime.zeros(1, np.int32), threading.Barrier(4)
+    status, _, errors = run_script(f"""{SLOW_EXIT}
+        threading.Thread(target=queue.record, args=[run_for_ever], daemon=True).start()
+        x, busy = runtime.zeros(1 << 10, np.int32), threading.Barrier(4)
         def work():
             for step in range(10**9):
                 queue.launch(add, 1, x.read_write(), np.int32(1))

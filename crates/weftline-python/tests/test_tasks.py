@@ -20,7 +20,7 @@ ONE = np.int32(1)
 
 def test_a_host_task_gets_each_kind_of_argument(runtime, queue):
     x, y, seen = runtime.buffer_from([[1, 2], [3, 4]]), runtime.zeros(2), []
-    others = wl.Param(np.int8(3)), wl.Local(2, "u1"), "text", 1.5
+    others = wl.Param(np.int8(3)), wl.Local(2, None), "text", 1.5
     queue.host_task(lambda *args: seen.extend(args), x[1].read(), y.read_write(), *others).wait()
     assert [np.asarray(arg).tolist() for arg in seen] == [[3, 4], [0, 0], 3, [0, 0], "text", 1.5]
     assert (seen[0].flags.writeable, seen[1].flags.writeable, type(seen[2])) == (False, True, np.int8)
