@@ -61,8 +61,8 @@ fn query(device: &Device, kernel: &Object, index: u32) -> ClResult<Parameter> {
     // SPIR-V need not hold names.
     let known = |text: ClResult<String>| text.ok().filter(|text| !text.is_empty());
     let name = known(ask!(text, CL_KERNEL_ARG_NAME));
-    let type_name =
-        known(ask!(text, CL_KERNEL_ARG_TYPE_NAME)).map(|name| name.replace("unsigned ", "u").replace(" *", "*"));
+    let type_name = known(ask!(text, CL_KERNEL_ARG_TYPE_NAME))
+        .map(|name| name.replace("unsigned ", "u").replace("signed ", "").replace(" *", "*"));
 
     // Only images and pipes should have an access qualifier, but a pointer is a pointer whatever its driver says.
     let is_pointer = type_name.as_ref().is_some_and(|name| name.ends_with('*'));
