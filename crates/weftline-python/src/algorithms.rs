@@ -2,8 +2,8 @@
 
 use numpy::PyArrayDescrMethods;
 use pyo3::prelude::*;
-use weftline::Element;
-use weftline::algorithms::{self, DataArg};
+use weftline::kernels::{DataArg, Number};
+use weftline::{Element, algorithms};
 
 use crate::argument::{Command, Range};
 use crate::array;
@@ -42,9 +42,6 @@ fn operand<'py>(
         Class::Count => (layout.is_number && dtype.kind() != b'f' && layout.size >= 4, "integers of 32 or 64 bits"),
         Class::Value => (layout.units == 1, "elements of 1 or 2 bytes, or of a multiple of 4 up to 32"),
     };
-    if range.units.len() != range.storage.len() {
-        return Err(invalid(data.py(), format_args!("`{name}` must be a whole buffer")));
-    }
     if !fits {
         return Err(invalid(data.py(), format_args!("`{name}` must hold {wanted}, but has the dtype {dtype}")));
     }
@@ -66,7 +63,7 @@ fn source_and_target<'py>(
 
 impl Range {
     fn data<T: Element>(&self) -> impl DataArg<T> {
-        self.storage.typed::<T>()
+        self.storage.typed::<T>().slice(self.units.clone())
     }
 }
 
@@ -84,22 +81,59 @@ macro_rules! count {
     };
 }
 
-/// Writes to each element of `target` the sum of `source` up to and including that position.
-///
-/// Integers wrap. A sum of floats has the same bits on every device.
-#[pyfunction]
-pub fn inclusive_scan<'py>(queue: &Queue, source: &Data<'py>, target: &Data<'py>) -> PyResult<Event> {
-    let mut command = queue.command(source.py());
-    let (from, to) = source_and_target(&mut command, source, (target, Mode::DiscardWrite), Class::Number)?;
-    command.submit(|| number!(from, T => algorithms::inclusive_scan(&queue.queue, from.data::<T>(), to.data::<T>())))
+/// Defines functions that take numbers from `source` to a `target` of the same dtype.
+macro_rules! source_to_target {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[pyfunction]
+        pub fn $name<'py>(queue: &Queue, source: &Data<'py>, target: &Data<'py>) -> PyResult<Event> {
+            let mut command = queue.command(source.py());
+            let (from, to) = source_and_target(&mut command, source, (target, Mode::DiscardWrite), Class::Number)?;
+            command.submit(|| number!(from, T => algorithms::$name(&queue.queue, from.data::<T>(), to.data::<T>())))
+        }
+    )*};
 }
 
-/// As `inclusive_scan`, with the sum of the elements before each position. The first is zero.
-#[pyfunction]
-pub fn exclusive_scan<'py>(queue: &Queue, source: &Data<'py>, target: &Data<'py>) -> PyResult<Event> {
-    let mut command = queue.command(source.py());
-    let (from, to) = source_and_target(&mut command, source, (target, Mode::DiscardWrite), Class::Number)?;
-    command.submit(|| number!(from, T => algorithms::exclusive_scan(&queue.queue, from.data::<T>(), to.data::<T>())))
+source_to_target! {
+    /// Writes to each element of `target` the sum of `source` up to and including that position.
+    ///
+    /// Integers wrap. A sum of floats has the same bits on every device.
+    inclusive_scan,
+    /// As `inclusive_scan`, with the sum of the elements before each position. The first is zero.
+    exclusive_scan,
+    /// Writes the sum of `source` to the one element of `target`. Integers wrap.
+    sum,
+    /// Writes the least of `source` to the one element of `target`.
+    ///
+    /// NaNs are passed over. If there is no other value, it is infinity, or the greatest integer.
+    minimum,
+    /// As `minimum`, for the greatest.
+    maximum,
+}
+
+/// Defines functions that also give a position.
+macro_rules! with_position {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[pyfunction]
+        pub fn $name<'py>(queue: &Queue, source: &Data<'py>, target: &Data<'py>, position: &Data<'py>) -> PyResult<Event> {
+            let mut command = queue.command(source.py());
+            let (from, to) = source_and_target(&mut command, source, (target, Mode::DiscardWrite), Class::Number)?;
+            let (_, position) = operand(&mut command, "position", position, Mode::DiscardWrite, Class::Count)?;
+            command.submit(|| number!(from, T => count!(position, C => {
+                algorithms::$name(&queue.queue, from.data::<T>(), to.data::<T>(), position.data::<C>())
+            })))
+        }
+    )*};
+}
+
+with_position! {
+    /// As `minimum`, and writes to the one element of `position` the first flat index that has that value.
+    ///
+    /// If there is none, that is the greatest integer of its dtype.
+    minimum_with_position,
+    /// As `minimum_with_position`, for the greatest.
+    maximum_with_position,
 }
 
 /// Sorts `keys` in place, from the least. Floats are in IEEE 754's total order: -0 precedes 0, and NaNs go by their sign.
@@ -113,11 +147,7 @@ pub fn sort(queue: &Queue, keys: &Data<'_>) -> PyResult<Event> {
 /// Sorts `keys` as `sort` does, and moves each of `values` with its key. Equal keys keep their order.
 #[pyfunction]
 pub fn sort_by_key<'py>(queue: &Queue, keys: &Data<'py>, values: &Data<'py>) -> PyResult<Event> {
-    fn by<K: algorithms::Number>(
-        queue: &Queue,
-        keys: impl DataArg<K>,
-        values: &Range,
-    ) -> weftline::Result<weftline::Event> {
+    fn by<K: Number>(queue: &Queue, keys: impl DataArg<K>, values: &Range) -> weftline::Result<weftline::Event> {
         with_unit!(values.layout.unit, V => algorithms::sort_by_key(&queue.queue, keys, values.data::<V>()))
     }
 
@@ -139,7 +169,7 @@ pub fn histogram<'py>(
     bins: &Data<'py>,
     range: Option<(Data<'py>, Data<'py>)>,
 ) -> PyResult<Event> {
-    fn of<T: algorithms::Number>(
+    fn of<T: Number>(
         queue: &Queue,
         from: impl DataArg<T>,
         ends: Option<&[u8]>,

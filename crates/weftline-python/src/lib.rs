@@ -41,7 +41,10 @@ mod _weftline {
 
     #[pymodule_export]
     use super::{
-        algorithms::{compact, exclusive_scan, histogram, inclusive_scan, sort, sort_by_key},
+        algorithms::{
+            compact, exclusive_scan, histogram, inclusive_scan, maximum, maximum_with_position, minimum,
+            minimum_with_position, sort, sort_by_key, sum,
+        },
         argument::{Access, Local, discard_write, read, read_write},
         buffer::Buffer,
         device::Device,

@@ -28,6 +28,18 @@ def test_scans_can_be_recorded(runtime, queue):
     assert (y.to_numpy().tolist(), z.to_numpy().tolist()) == ([1, 3, 6], [0, 1, 4])
 
 
+def test_parts_of_buffers_are_reduced_and_sorted(runtime, queue):
+    x = runtime.buffer_from([[99, 99, 99], [4, -2, 7], [7, 1, 0]], np.int32)
+    results, positions = runtime.zeros(5, np.int32), runtime.zeros(2, np.int64)
+    for index, reduce in enumerate([algorithms.sum, algorithms.minimum, algorithms.maximum]):
+        reduce(queue, x[1:], results[index])
+    algorithms.minimum_with_position(queue, x[1:], results[3], positions[0])
+    algorithms.maximum_with_position(queue, x[1:], results[4], positions[1])
+    algorithms.sort(queue, x[1])
+    assert (results.to_numpy().tolist(), positions.to_numpy().tolist()) == ([17, -2, 7, -2, 7], [1, 2])
+    assert x[1:].to_numpy().tolist() == [[-2, 4, 7], [7, 1, 0]]
+
+
 def test_values_move_with_their_keys(queue):
     keys, values = np.array([2, 1, 2, 0], np.int32), np.array([1j, 2j, 3j, 4j])
     algorithms.sort_by_key(queue, keys, values)
