@@ -13,11 +13,7 @@ use std::time::Instant;
 
 use super::device::{self, Duty};
 use super::shared::Shared;
-use super::tuning::{EXIT_PATIENCE, EXIT_POLL_INTERVAL};
-
-/// A thread that merely ends cannot be told from one that exits, and its handler is never removed. So this many at most
-/// leave one, beside the main thread.
-const MAX_EXTRA_HANDLERS: usize = 4096;
+use super::tuning::{EXIT_PATIENCE, EXIT_POLL_INTERVAL, MAX_EXTRA_HANDLERS};
 
 static EXECUTORS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 

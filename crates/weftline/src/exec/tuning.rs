@@ -132,6 +132,9 @@ pub const TIMES_POLL_INTERVAL: Duration = Duration::from_micros(20);
 pub const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 /// Between polls at exit: too short for anyone to notice, and long enough not to spin.
 pub const EXIT_POLL_INTERVAL: Duration = Duration::from_micros(200);
+/// A thread that merely ends cannot be told from one that exits, and its exit handler is never removed. So this many at
+/// most leave one, beside the main thread.
+pub const MAX_EXTRA_HANDLERS: usize = 4096;
 /// An allocation, a build or a call of the driver is traced as a wait only if it takes this long. Most are far quicker.
 pub const SHORTEST_TRACED_STALL: Duration = Duration::from_micros(100);
 
