@@ -99,7 +99,12 @@ fn an_option_may_hold_spaces_and_an_element_several_options() -> Result<()> {
     if q.device().backend() == Backend::OpenCl {
         assert_eq!(result(&rt, &q, &narrow().opencl_options(&["-D NARROW=unsigned char -w -DMORE=1"]))?, 45);
         let broken = Kernel::<()>::new("f").opencl("\n\nkernel void f() { absent; }").opencl_options(&apart);
-        fails(broken.build(q.device()), Build, &[":3:"]);
+        // NVIDIA's log takes no notice of `#line`.
+        fails(
+            broken.build(q.device()),
+            Build,
+            &[if q.device().platform() == "NVIDIA CUDA" { "absent" } else { ":3:" }],
+        );
     }
     Ok(())
 }

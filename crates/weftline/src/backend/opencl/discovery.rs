@@ -174,7 +174,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> ClResult<Resul
         understates_group_limit: is_nvidia,
         reads_uploads_early: is_nvidia || is_intel_gpu || choices.costs_like_a_gpu,
         miscounts_launches: is_cpu && pocl.is_some_and(|major| major < 7),
-        hides_variables: pocl.is_some_and(|major| major < 4),
+        hides_variables: is_nvidia || pocl.is_some_and(|major| major < 4),
         waiting: match &*platform_name {
             "NVIDIA CUDA" => Waiting::Poll,
             _ if is_cpu => Waiting::WatchThenBlock,
@@ -191,8 +191,12 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> ClResult<Resul
         is_cpu,
         create_with_il,
         sub_buffer_alignment: (!has_fragile_sub_buffers).then_some(uint(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8),
-        // On a CPU it is memory like any other.
-        max_constant_bytes: if is_cpu { u64::MAX } else { ulong(CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE)? },
+        // To CPUs and to NVIDIA's driver it is memory like any other, whatever limit they report.
+        max_constant_bytes: if is_cpu && !is_oclgrind || is_nvidia {
+            u64::MAX
+        } else {
+            ulong(CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE)?
+        },
         compiler: [&*platform_name, &platform_text(CL_PLATFORM_VERSION)?, &name, &standard, &driver].join("\n"),
     };
     let description = Description {

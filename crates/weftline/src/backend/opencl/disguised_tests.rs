@@ -147,4 +147,11 @@ fn a_gpu_refuses_too_long_a_constant_range_at_the_call() {
         launch(256).unwrap();
         assert_eq!(x.to_vec().unwrap()[0], 255);
     }
+
+    // That driver runs such a launch, so programs may rely on it.
+    pretend_text(CL_PLATFORM_NAME, "NVIDIA CUDA");
+    let (runtime, queue) = runtime(true);
+    let (table, x) = (runtime.zeros(1000).unwrap(), runtime.zeros(1).unwrap());
+    // SAFETY: as above.
+    unsafe { queue.launch(&last, 1, (x.read_write(..), table.read(..))) }.unwrap().wait().unwrap();
 }

@@ -32,7 +32,7 @@ pub(super) struct Facts {
     pub max_constant_bytes: u64,
     /// Whether its launches need the care that `widening` describes.
     pub miscounts_launches: bool,
-    /// PoCL before 4.0 compiles variables at program scope, gives each kernel its own, and reports none.
+    /// NVIDIA's driver, and PoCL before 4.0, compile variables at program scope and report none.
     pub hides_variables: bool,
     pub waiting: Waiting,
     /// Whether small allocations come from `slabs`.
