@@ -41,6 +41,9 @@ pub(super) fn devices(choices: Choices) -> Result<Vec<Arc<dyn Driver>>, String> 
 }
 
 pub(super) fn devices_through(api: &'static Api, choices: Choices) -> Result<Vec<Arc<dyn Driver>>, String> {
+    // PoCL crashes, or has no devices, for a second thread that asks while the first is starting them.
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
     // SAFETY: `list` gives room for as many handles as it says.
     let platforms = list(|room, handles, count| unsafe { call!(api.clGetPlatformIDs(room, handles, count)) })
         .map_err(|failure| format!("the OpenCL loader found no driver ({failure})"))?;
