@@ -59,13 +59,13 @@ impl Planner {
         let cost = |id: &BlockId| {
             let (block, memory) = (&self.blocks[*id], self.blocks[*id].memory);
             let unfinished = block.has_writer(&run, |writer| schedule.status(writer) == Status::Pending);
-            // Host memory comes before a peer, whose own work the copy would disturb. The host itself never asks a
-            // device for what another of its blocks will have as soon.
-            (!self.is_direct(memory, to), is_delayed(*id), memory != to, unfinished, memory != MemoryId::HOST)
+            // Host memory comes before a peer, whose own work the copy would disturb. No memory asks another
+            // for what one of its own blocks will have; a host read has forgotten the delayed copies beforehand.
+            (!self.is_direct(memory, to), memory != to, is_delayed(*id), unfinished, memory != MemoryId::HOST)
         };
         let best = holders.blocks.iter().copied().filter(|_| !holders.zeros).min_by_key(cost);
         match best.filter(|best| is_delayed(*best)).map(|best| self.blocks[best].usage.runs()) {
-            // Every holder is delayed somewhere, but perhaps not in the same parts.
+            // Another may do better for the parts in which this one is delayed.
             Some(runs) => runs.visit(&run, |piece, _| match piece.len() < run.len() {
                 true => self.find_sources(holders, piece, to, schedule, found),
                 false => found.push((best, piece)),

@@ -57,10 +57,10 @@ fn a_launch_passes_a_reader_on_its_device_that_is_held() -> Result<()> {
     let (mut x, y, z, shift) = (rt.buffer_from(&[1; 64])?, rt.zeros::<i32>(64)?, rt.zeros::<i32>(64)?, shift());
     let held = rt.default_device().new_queue();
     let release = hold(&held);
-    unsafe { held.launch(&shift, 64, (x.read(..), y.discard_write(..), 10))? };
+    let reader = unsafe { held.launch(&shift, 64, (x.read(..), y.discard_write(..), 10))? };
     x.host_discard_write(..1)?[0] = 2;
     unsafe { q.launch(&shift, 64, (x.read(..), z.discard_write(..), 10))? };
-    assert_eq!(z.host_read(..2)?[..], [12, 11]);
+    assert_eq!((&z.host_read(..2)?[..], reader.is_done()), (&[12, 11][..], false));
     drop(release);
     assert_eq!(y.host_read(..2)?[..], [11, 11]);
     Ok(())
