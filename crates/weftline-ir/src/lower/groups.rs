@@ -295,14 +295,11 @@ impl Lowering {
         }
         let is_certain = self.depth == 0 && self.group.jumps.is_empty();
         let outputs = targets.iter().filter(|target| matches!(target, Handle::Parameter(_))).count();
-        let visit = |this: &mut Self, is_whole: bool| {
+        self.phase(|this| {
             this.share_out(lens[0].clone(), |this, index, round| {
                 let (places, exists): (Vec<_>, Vec<_>) =
                     targets.iter().map(|it| this.element_in(*it, &index, &round)).unzip();
-                let exists = exists
-                    .into_iter()
-                    .filter(|it| !is_whole && *it != Expr::boolean(true))
-                    .fold(Expr::boolean(true), all);
+                let exists = exists.into_iter().filter(|it| *it != Expr::boolean(true)).fold(Expr::boolean(true), all);
                 this.only_if(exists, |this| {
                     // An output is reached through a pointer of its own, to see whether it is overwritten.
                     let own = |(target, place): (&Handle, Place)| match target {
@@ -329,25 +326,8 @@ impl Lowering {
                     Ok(())
                 })
             })
-        };
-        // Tiles that lie wholly in their arrays get a copy of the loop with no branches, so that its accesses overlap.
-        let are_whole = targets.iter().filter_map(|target| self.is_whole_tile(*target)).collect::<Vec<_>>();
-        self.phase(|this| {
-            let Some(are_whole) = are_whole.into_iter().reduce(all) else { return visit(this, true) };
-            let (whole, ()) = this.nested(|this| visit(this, true))?;
-            let (ragged, ()) = this.nested(|this| visit(this, false))?;
-            this.body.push(Statement::If(are_whole, whole, ragged));
-            Ok(())
         })?;
         Ok(Value::UNIT)
-    }
-
-    /// `None` if the target is no tile.
-    fn is_whole_tile(&self, target: Handle) -> Option<Expr> {
-        let Handle::Parameter(parameter) = target else { return None };
-        let Kind::Tile { rows, columns } = self.parameters[parameter].kind else { return None };
-        let (_, words) = self.pointer_and_words(parameter);
-        Some(all(binary(Operator::Eq, &words[0], rows), binary(Operator::Eq, &words[1], columns)))
     }
 
     /// Each item takes its terms in order, and the items' results are folded by halves.

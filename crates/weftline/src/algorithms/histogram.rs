@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use super::binning::{self, MOST_BINS};
 use super::format::{Count, Format, bits_of};
 use super::host;
-use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c};
+use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, RESIDENT_GROUPS, groups, runs_c};
 use crate::api::composite::{Call, Operand};
 use crate::kernels::{DataArg, Number};
 use crate::{AnyArg, AnyView, ErrorKind, Event, Kernel, Queue, Reads, Result, Writes};
@@ -89,8 +89,8 @@ fn submit(queue: &Queue, data: [Operand; 2], range: Range<'_>, format: Format, c
         type Arguments = (Reads<u8>, u64, AnyArg, u32, Writes<u8>, u64, u32);
         let kernel: Kernel<Arguments> = program.kernel("histogram");
         // Enough groups to fill the device, and so many that none of their counters can wrap.
-        let wanted = (call.device().compute_units().max(1) as usize * Files::Histogram.resident_groups())
-            .max(from.len().div_ceil(1 << 31));
+        let wanted =
+            (call.device().compute_units().max(1) as usize * RESIDENT_GROUPS).max(from.len().div_ceil(1 << 31));
         let grid = groups(wanted.min((from.len() * format.bytes).div_ceil(ROUND_BYTES)));
         let (len, binning, words) = (from.len() as u64, AnyArg::value(&binning), counter.bytes as u32 / 4);
         let arguments = (from.read(), len, binning, copies, counts.read_write(), bins as u64, words);

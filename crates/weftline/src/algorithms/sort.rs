@@ -65,6 +65,7 @@ fn sort_pairs(queue: &Queue, data: [Operand; 2], key: Format, value: Words) -> R
 fn run_of(is_cuda: bool, staged_bytes: usize, has_values: bool) -> usize {
     match (is_cuda, staged_bytes) {
         (true, ..=4) if !has_values => 32,
+        (true, ..=4) => 24,
         (true, _) => 16,
         (_, ..=4) => 12,
         _ => 6,
@@ -83,6 +84,7 @@ fn radix_sort(call: &Call, columns: &[&Span], key: Format, value: Words) -> Resu
     let chunk_tiles = tiles.div_ceil(MOST_CHUNKS);
     let chunks = tiles.div_ceil(chunk_tiles);
     let program = Program::new(Files::Sort, call.device())
+        .with_resident_groups(if value.count > 0 { 3 } else { 4 })
         .with_type("Key", Format::unsigned(key.bytes))
         .with_type("Word", value.word)
         .with_type("Staged", staged)

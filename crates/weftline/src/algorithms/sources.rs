@@ -13,6 +13,9 @@ use crate::{Args, Device, Grid, Kernel, Result};
 
 /// The items in every group. `device/sort.h` needs one for each value of a byte.
 pub(super) const GROUP_ITEMS: usize = 256;
+/// How many groups are to share a CUDA multiprocessor, unless a program says otherwise. More hide each other's waits, and
+/// leave each fewer registers.
+pub(super) const RESIDENT_GROUPS: usize = 6;
 
 /// The files of `device/` that make one program, after the prelude.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,11 +28,6 @@ pub(super) enum Files {
 }
 
 impl Files {
-    /// How many groups are to share a CUDA multiprocessor. More hide each other's waits, and leave each fewer registers.
-    pub fn resident_groups(self) -> usize {
-        if self == Self::Sort { 4 } else { 6 }
-    }
-
     fn texts(self) -> &'static [&'static str] {
         const GROUP: &str = include_str!("device/group.h");
         const TREE: &str = include_str!("device/tree.h");
@@ -49,16 +47,17 @@ pub(super) struct Program {
     files: Files,
     types: Vec<(&'static str, Format)>,
     constants: Vec<(&'static str, usize)>,
+    resident_groups: usize,
 }
 
 impl Program {
     pub fn new(files: Files, device: &Device) -> Self {
-        let constants = vec![
-            ("GROUP_ITEMS", GROUP_ITEMS),
-            ("RESIDENT_GROUPS", files.resident_groups()),
-            ("IS_CPU", device.is_cpu().into()),
-        ];
-        Self { files, types: Vec::new(), constants }
+        let constants = vec![("GROUP_ITEMS", GROUP_ITEMS), ("IS_CPU", device.is_cpu().into())];
+        Self { files, types: Vec::new(), constants, resident_groups: RESIDENT_GROUPS }
+    }
+
+    pub fn with_resident_groups(self, resident_groups: usize) -> Self {
+        Self { resident_groups, ..self }
     }
 
     /// Integers are always unsigned in the C.
@@ -82,7 +81,7 @@ impl Program {
     }
 
     fn source(&self, prelude: &str) -> String {
-        let mut source = String::new();
+        let mut source = format!("#define RESIDENT_GROUPS {}\n", self.resident_groups);
         for (name, value) in &self.constants {
             _ = writeln!(source, "#define {name} {value}");
         }
