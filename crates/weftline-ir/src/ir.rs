@@ -20,6 +20,8 @@ pub struct Kernel {
     pub loop_inputs: Option<Vec<usize>>,
     pub has_loops: bool,
     pub prints: bool,
+    /// Of an item's arrays and structs that are too large to stay in registers.
+    pub stack_bytes: usize,
     pub(crate) variables: Vec<Variable>,
     /// Pointers to the group's memory, which the caller of the function provides.
     pub(crate) group_memory: Vec<VariableId>,
@@ -155,6 +157,8 @@ pub(crate) struct Variable {
     /// Of its value, or of what it points to.
     pub ty: Type,
     pub pointer: Option<Access>,
+    /// For a `let` without a value, since only rustc knows that it is assigned before it is read.
+    pub starts_as_zero: bool,
 }
 
 /// Where something lies, and what may be done with it.

@@ -18,6 +18,6 @@ pub mod syntax;
 mod types;
 
 pub use ir::{Check, Kernel, Kind, Parameter, Reduction, Site};
-pub use lower::{Rejection, lower};
+pub use lower::{LOWERING_STACK, Rejection, lower};
 pub use print::{Dialect, Printed, Target, print};
 pub use types::{Field, Scalar, Struct, Type};

@@ -98,6 +98,10 @@ pub struct Field {
     pub offset: usize,
 }
 
+fn aligned(offset: usize, alignment: usize) -> usize {
+    offset.checked_next_multiple_of(alignment).unwrap_or(usize::MAX)
+}
+
 impl Type {
     pub fn array(element: Type, len: usize) -> Self {
         Self::Array(Arc::new(element), len)
@@ -107,18 +111,19 @@ impl Type {
     pub fn structure(name: &'static str, fields: impl IntoIterator<Item = (&'static str, Type)>) -> Self {
         let (mut end, mut alignment) = (0usize, 1);
         let place = |(name, ty): (_, Type)| {
-            let offset = end.next_multiple_of(ty.alignment());
-            (end, alignment) = (offset + ty.size(), alignment.max(ty.alignment()));
+            let offset = aligned(end, ty.alignment());
+            (end, alignment) = (offset.saturating_add(ty.size()), alignment.max(ty.alignment()));
             Field { name, ty, offset }
         };
         let fields = fields.into_iter().map(place).collect();
-        Self::Struct(Arc::new(Struct { name, fields, size: end.next_multiple_of(alignment), alignment }))
+        Self::Struct(Arc::new(Struct { name, fields, size: aligned(end, alignment), alignment }))
     }
 
+    /// It saturates, so that no type can pass for a small one.
     pub fn size(&self) -> usize {
         match self {
             Self::Scalar(scalar) => scalar.size(),
-            Self::Array(element, len) => element.size() * len,
+            Self::Array(element, len) => element.size().saturating_mul(*len),
             Self::Struct(structure) => structure.size,
         }
     }
@@ -133,6 +138,15 @@ impl Type {
 
     pub(crate) fn scalar(&self) -> Option<Scalar> {
         if let Self::Scalar(scalar) = self { Some(*scalar) } else { None }
+    }
+
+    /// Whether these bytes, as many as it has, are one of its values. Range facts rely on a `bool` being 0 or 1.
+    pub(crate) fn admits(&self, bytes: &[u8]) -> bool {
+        match self {
+            Self::Scalar(scalar) => *scalar != Scalar::Bool || bytes[0] <= 1,
+            Self::Array(element, _) => bytes.chunks(element.size()).all(|bytes| element.admits(bytes)),
+            Self::Struct(of) => of.fields.iter().all(|it| it.ty.admits(&bytes[it.offset..][..it.ty.size()])),
+        }
     }
 
     /// Whether it or a part of it has no bytes, which C cannot express.

@@ -24,7 +24,8 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let comparable = matches!(input.data, Data::Enum(_))
         .then(|| quote!(impl #parameters #support::Comparable for #name #arguments #bounds {}));
     Ok(quote! {
-        impl #parameters ::weftline::kernels::Data for #name #arguments #bounds { #items }
+        #[automatically_derived]
+        unsafe impl #parameters ::weftline::kernels::Data for #name #arguments #bounds { #items }
         #comparable
     })
 }

@@ -22,6 +22,8 @@ struct Parameter {
     marker: TokenStream,
     /// The trait of what the caller passes, if anything.
     given: Option<TokenStream>,
+    /// The type of its value or its elements.
+    element: Option<TokenStream>,
     suits: Suits,
     is_group: bool,
     span: Span,
@@ -65,6 +67,10 @@ pub fn expand(function: &ItemFn) -> TokenStream {
     let probing = Probing { signature: sig, body: block, outer: None, is_built_in: false };
     let (attributes, item) = (probing.attributes(), probing.function(&format_ident!("__item")));
     let arguments: Vec<_> = generic_arguments(generics).collect();
+    // Under `for`, a bound is assumed in the function and checked at its call, so a type that is not `Data` gives one error.
+    let (elements, users) = (parameters.iter().flat_map(|it| &it.element), bounds.iter().flat_map(|it| &it.predicates));
+    let all_bounds = quote!(where #(#users,)* #(for<'__any> #elements: ::weftline::kernels::Data,)*);
+    let call = quote_spanned!(sig.paren_token.span.join()=> __call::<#(#arguments),*>(#given));
     quote! {
         #[allow(clippy::too_many_arguments)]
         #[inline]
@@ -74,12 +80,12 @@ pub fn expand(function: &ItemFn) -> TokenStream {
 
             // Apart from the function around it, so that there is one instance whatever the caller passes.
             #[inline]
-            #[allow(clippy::type_complexity)]
-            fn __call #generics (given: <#markers as #support::Parameters>::Given) -> ::weftline::kernels::KernelCall #bounds {
+            #[allow(clippy::all)]
+            fn __call #generics (given: <#markers as #support::Parameters>::Given) -> ::weftline::kernels::KernelCall #all_bounds {
                 static INSTANCES: #support::Instances = #support::Instances::new(&[#(#names),*]);
                 INSTANCES.call::<#markers, _, _>(#[inline(always)] |#pattern| __item::<#(#arguments),*>(#(#items),*), given)
             }
-            __call::<#(#arguments),*>(#given)
+            #call
         }
     }
 }
@@ -177,5 +183,10 @@ fn parameter(index: usize, input: &FnArg) -> Result<Parameter> {
             (quote!(ByValue<#ty>), Some(quote_spanned!(span=> ::weftline::kernels::ValueArg<#ty>)), Suits::Both)
         }
     };
-    Ok(Parameter { name, marker: quote!(#markers::#marker), given, suits, is_group: kind == "Group", span })
+    let element = given.as_ref().and_then(|given| {
+        let path: syn::Path = syn::parse2(given.clone()).ok()?;
+        let PathArguments::AngleBracketed(list) = &path.segments.last()?.arguments else { return None };
+        Some(quote::ToTokens::to_token_stream(&list.args))
+    });
+    Ok(Parameter { name, marker: quote!(#markers::#marker), given, element, suits, is_group: kind == "Group", span })
 }

@@ -1,6 +1,6 @@
 //! A function's *probing* form: it takes the same arguments, and returns its own description beside its result.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Block, Error, FnArg, GenericParam, Generics, Result, ReturnType, Signature, Type};
@@ -21,6 +21,20 @@ pub fn generic_arguments(generics: &Generics) -> impl Iterator<Item = &Ident> {
         GenericParam::Type(parameter) => Some(&parameter.ident),
         GenericParam::Const(parameter) => Some(&parameter.ident),
         GenericParam::Lifetime(_) => None,
+    })
+}
+
+/// rustc applies it only after this macro, so it could remove code from the Rust and leave it in the syntax.
+fn conditional_attribute(tokens: TokenStream) -> Option<Span> {
+    let mut follows_hash = false;
+    tokens.into_iter().find_map(|token| {
+        let is_attribute =
+            std::mem::replace(&mut follows_hash, matches!(&token, TokenTree::Punct(it) if it.as_char() == '#'));
+        let TokenTree::Group(group) = token else { return None };
+        match group.stream().into_iter().next() {
+            Some(TokenTree::Ident(name)) if is_attribute && (name == "cfg" || name == "cfg_attr") => Some(name.span()),
+            _ => conditional_attribute(group.stream()),
+        }
     })
 }
 
@@ -57,6 +71,11 @@ impl Probing<'_> {
             return Err(Error::new_spanned(ty, "a kernel cannot take `impl Trait`; name the type, as in `<T: Float>`"));
         }
 
+        let (inputs, body) = (&signature.inputs, self.body);
+        if let Some(span) = conditional_attribute(quote!(#inputs #body)) {
+            return Err(Error::new(span, "`#[cfg]` cannot stand inside a kernel; test a `const` with `if`"));
+        }
+
         let owner = if self.outer.is_some() { Owner::Type } else { Owner::Module };
         let mut translator = Translator::new(&signature.ident, owner);
         let parameters =
@@ -66,6 +85,7 @@ impl Probing<'_> {
         let (file, is_built_in) = (quote_spanned!(signature.ident.span()=> ::core::file!()), self.is_built_in);
         let (declarations, probes) = translator.declarations();
         Ok(quote! {
+            #[allow(unused_variables, non_snake_case)]
             static __FUNCTION: #support::syntax::Function = {
                 use #support::syntax::{Arm, Coercion, Expr as E, Function, Iterator as I, Operator as O, Pattern as P, Piece, Range};
                 Function { name: #name, file: #file, is_built_in: #is_built_in, parameters: &[#(#parameters),*], body: #syntax }

@@ -21,22 +21,41 @@ impl Lowering {
         Ok(Value::Data(match expr {
             Syntax::Negate(_) if operand.scalar() != Scalar::Bool => Expr::Negate(Box::new(operand)),
             Syntax::Not(_) if !operand.scalar().is_float() => operand.negated(),
-            Syntax::Cast(to, _) => operand.cast(self.probed_scalar(*to)?),
+            Syntax::Cast(to, _) => match self.probed_scalar(*to)? {
+                Scalar::Bool if operand.scalar() != Scalar::Bool => return self.mismatch("a `bool`"),
+                to => operand.cast(to),
+            },
             _ => return self.mismatch("a number"),
         }))
     }
 
     pub(super) fn binary(&mut self, operator: Operator, a: Value, b: Value) -> Result<Expr> {
-        if matches!(operator, Operator::Eq | Operator::Ne) {
-            let (a, b) = (self.plain(a)?, self.plain(b)?);
-            if !matches!(&a, Value::Data(a) if a.ty().scalar().is_some()) {
-                let (a, b) = (self.keep("left", a)?, self.keep("right", b)?);
-                let equal = self.equal(&a, &b)?;
-                return Ok(if operator == Operator::Eq { equal } else { equal.negated() });
-            }
+        if !operator.compares() {
             return self.scalar_binary(operator, a, b);
         }
-        self.scalar_binary(operator, a, b)
+        let (a, b) = (self.plain(a)?, self.plain(b)?);
+        if matches!(&a, Value::Data(a) if a.ty().scalar().is_some()) {
+            return self.scalar_binary(operator, a, b);
+        }
+        let (a, b) = (self.keep("left", a)?, self.keep("right", b)?);
+        match operator {
+            Operator::Eq => self.equal(&a, &b),
+            Operator::Ne => self.equal(&a, &b).map(Expr::negated),
+            _ => self.ordered(operator, &a, &b),
+        }
+    }
+
+    /// Of two tuples, whose first fields that are not equal decide.
+    fn ordered(&mut self, operator: Operator, a: &Location, b: &Location) -> Result<Expr> {
+        let Some((a, b)) = a.fields().zip(b.fields()).filter(|(a, b)| a.len() == b.len()) else {
+            return self.reject("a kernel can order numbers and tuples; compare the elements of arrays in a loop");
+        };
+        let if_all_equal = Expr::boolean(matches!(operator, Operator::Le | Operator::Ge));
+        a.iter().zip(&b).try_rfold(if_all_equal, |rest, (a, b)| {
+            let (left, right) = (self.read(a)?, self.read(b)?);
+            let decision = self.binary(operator, left, right)?;
+            Ok(Expr::select(self.equal(a, b)?, rest, decision))
+        })
     }
 
     fn scalar_binary(&mut self, operator: Operator, a: Value, b: Value) -> Result<Expr> {
@@ -82,6 +101,10 @@ impl Lowering {
                 this.assign(&result, all(Expr::Load(result.clone()), equal))
             })?;
             return Ok(Expr::Load(result));
+        }
+        if a.holds_reference() {
+            let (a, b) = (self.referent(a.clone())?, self.referent(b.clone())?);
+            return self.equal(&a, &b);
         }
         let (a, b) = (self.read(a)?, self.read(b)?);
         self.scalar_binary(Operator::Eq, a, b)

@@ -1,6 +1,5 @@
 //! Calls of `#[device]` functions, which are inlined.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::expressions::reached;
@@ -101,7 +100,8 @@ impl Lowering {
         if arguments.len() != function.parameters.len() {
             return self.mismatch("a function");
         }
-        self.frames.push(Frame { instance: Rc::new(instance), locals: HashMap::new(), targets: HashMap::new() });
+        let (locals, declared, targets) = Default::default();
+        self.frames.push(Frame { instance: Rc::new(instance), locals, declared, targets });
         for ((pattern, coercion), argument) in function.parameters.iter().zip(arguments) {
             self.coerce(argument, *coercion).and_then(|argument| self.bind(pattern, argument))?;
         }

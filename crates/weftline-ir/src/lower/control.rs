@@ -5,7 +5,7 @@ use super::facts::{Facts, Origin};
 use super::values::{Location, Value};
 use super::{Lowering, Result};
 use crate::cost::{SUBSLICE_TRIPS, UNKNOWN_TRIPS};
-use crate::ir::{Expr, LabelId, Statement};
+use crate::ir::{Check, Expr, LabelId, Statement};
 use crate::syntax::{Arm, Expr as Syntax, Label, Operator};
 use crate::types::Scalar;
 
@@ -14,6 +14,15 @@ pub(super) struct Target {
     label: LabelId,
     /// Takes the value of each `break`, once there is one.
     result: Option<Location>,
+}
+
+/// Whether a loop's body can leave it, other than by a fault. The labels up to `outer` are of what lies around it.
+fn leaves_early(body: &[Statement], own: LabelId, outer: LabelId) -> bool {
+    body.iter().take_while(|statement| !matches!(statement, Statement::Report(..))).any(|statement| match statement {
+        Statement::Break(label) => *label == own || *label <= outer,
+        Statement::Continue(label) => *label <= outer,
+        _ => statement.blocks().into_iter().any(|block| leaves_early(block, own, outer)),
+    })
 }
 
 impl Lowering {
@@ -40,7 +49,7 @@ impl Lowering {
     ) -> Result<(LabelId, Option<Location>, T)> {
         let label = self.new_label();
         self.frame().targets.insert(name, Target { label, result: None });
-        let inner = lower(self)?;
+        let inner = self.scoped(lower)?;
         self.group.note_landing(label);
         Ok((label, self.frame().targets.remove(&name).and_then(|target| target.result), inner))
     }
@@ -169,9 +178,11 @@ impl Lowering {
                     None => taken(this),
                 };
                 if let Value::Never = this.branch(matches, guarded, |_| Ok(Value::UNIT))? {
-                    break;
+                    return Ok(());
                 }
             }
+            // The last arm has a guard. Without this, the result would have no value here.
+            this.fault(Check::Message("no arm matches"), [Expr::size(0), Expr::size(0)]);
             Ok(())
         })?;
         self.body.push(Statement::Block(label, body));
@@ -228,7 +239,10 @@ impl Lowering {
         let counter = self.variables.len() - 1;
         let origin = if let Origin::Call(_) = origin { origin } else { Origin::Data };
         self.facts.insert(counter, Facts { range: Some((first, last.max(first))), origin });
+        let outermost = self.labels;
         let (body, label) = self.nested(|this| body(this, Expr::Load(place)))?;
+        // As in `for _ in 0..u64::MAX`, the count may be only a formality, and the data what ends the loop.
+        self.loops_on_data |= most > 1 << 16 && !is_within_slice && leaves_early(&body, label, outermost);
         self.body.push(Statement::For { label, counter, start, end, trips, body });
         Ok(())
     }

@@ -6,6 +6,13 @@ use crate::ir::{Check, Expr, Place, Root, Statement, Step};
 use crate::syntax::{self, Expr as Syntax, Probe};
 use crate::types::{Scalar, Type};
 
+/// A deeper expression gets a variable, since C compilers limit how deep parentheses nest.
+const EXPRESSION_DEPTH: usize = 24;
+
+fn is_deeper(value: &Expr, than: usize) -> bool {
+    than == 0 || value.operands().into_iter().any(|operand| is_deeper(operand, than - 1))
+}
+
 /// Gives `Never` from the enclosing function if a value is `Never`, since what would use it is not reached.
 macro_rules! reached {
     ($value:expr) => {
@@ -19,7 +26,13 @@ pub(super) use reached;
 
 impl Lowering {
     pub(super) fn value(&mut self, expr: &'static Syntax) -> Result<Value> {
-        self.count_expression()?;
+        match self.counted(|this| this.whole_value(expr))? {
+            Value::Data(value) if is_deeper(&value, EXPRESSION_DEPTH) => self.fixed("part", value).map(Value::Data),
+            value => Ok(value),
+        }
+    }
+
+    fn whole_value(&mut self, expr: &'static Syntax) -> Result<Value> {
         match expr {
             Syntax::Literal(probe, digits) => {
                 self.probed_scalar(*probe).and_then(|of| self.literal(of, digits)).map(Value::Data)
@@ -28,7 +41,7 @@ impl Lowering {
             Syntax::Bool(value) => Ok(Value::Data(Expr::boolean(*value))),
             Syntax::Constant(probe) => self.constant(*probe).map(Value::Data),
             Syntax::Local(_) | Syntax::Field(..) | Syntax::Index(..) | Syntax::Subslice(..) | Syntax::Deref(_) => {
-                let location = self.location(expr)?;
+                let location = self.uncounted_location(expr)?;
                 self.read(&location)
             }
             Syntax::Tuple(fields) => Ok(Value::Tuple(reached!(self.operands(*fields)?))),
@@ -72,6 +85,10 @@ impl Lowering {
 
     /// The place that an expression names, or a temporary with its value.
     pub(super) fn location(&mut self, expr: &'static Syntax) -> Result<Location> {
+        self.counted(|this| this.uncounted_location(expr))
+    }
+
+    fn uncounted_location(&mut self, expr: &'static Syntax) -> Result<Location> {
         match expr {
             Syntax::Local(local) => {
                 self.frame().locals.get(local).cloned().map_or_else(|| self.mismatch("a variable"), Ok)
@@ -151,6 +168,7 @@ impl Lowering {
         let literal = match of {
             Scalar::F32 => digits.parse().ok().map(|value: f32| Expr::Literal(of, value.to_bits().into())),
             Scalar::F64 => digits.parse().ok().map(|value: f64| Expr::Literal(of, value.to_bits())),
+            Scalar::Bool => None,
             _ => digits.parse().ok().map(|value| Expr::integer(of, value)),
         };
         literal.map_or_else(|| self.mismatch("a number"), Ok)
@@ -160,7 +178,7 @@ impl Lowering {
         let instance = self.frame().instance.clone();
         let Some(Probe::Constant(ty, bytes)) = instance.probes.get(probe) else { return self.mismatch("a constant") };
         self.check_type(ty)?;
-        if bytes.len() != ty.size() {
+        if bytes.len() != ty.size() || !ty.admits(bytes) {
             return self.mismatch("a constant");
         }
         if let Type::Scalar(of) = ty {
@@ -239,8 +257,7 @@ impl Lowering {
         if let Syntax::Local(local) = to
             && let Some(&Location::Unset(name)) = self.frame().locals.get(local)
         {
-            let location = self.declare_like(name, &value[0])?;
-            self.frame().locals.insert(*local, location);
+            self.settle_local(*local, name, &value[0])?;
         }
         let to = self.protecting(&mut value, &mut 0, |this| this.location(to))?;
         let [mut value] = value;

@@ -241,8 +241,10 @@ impl Lowering {
         let Syntax::Closure(label, patterns, body) = closure else {
             return self.reject("write the closure where the group's method is called");
         };
-        patterns.iter().zip(arguments).try_for_each(|(pattern, argument)| self.bind(pattern, argument))?;
-        self.labelled(*label, |this| this.value(body))
+        self.isolated(arguments, |this, arguments| {
+            patterns.iter().zip(arguments).try_for_each(|(pattern, argument)| this.bind(pattern, argument))?;
+            this.labelled(*label, |this| this.value(body))
+        })
     }
 
     fn handle(&mut self, value: Value) -> Result<Handle> {

@@ -14,6 +14,7 @@ mod iterators;
 mod methods;
 mod parameters;
 mod patterns;
+mod scopes;
 mod values;
 
 use std::collections::HashMap;
@@ -31,10 +32,20 @@ use crate::{cost, discard};
 /// The largest variable, and all of an item's together, copies included.
 const VARIABLE_BYTES: usize = 16 << 10;
 const PRIVATE_BYTES: usize = 64 << 10;
+/// A compiler can be expected to keep a variable up to this size in registers.
+const REGISTER_BYTES: usize = 64;
 /// All of a kernel's constant arrays and structs. OpenCL promises 64 KiB.
 pub(crate) const CONSTANT_BYTES: usize = 48 << 10;
 /// Expressions, once every call is inlined.
 const EXPRESSIONS: usize = 200_000;
+/// Branches and loops within each other. C compilers stop at 256 braces, and some of these need two.
+const NESTING: usize = 100;
+/// Expressions within each other, as the terms of a long sum are.
+const RECURSION: usize = 2000;
+/// The bytes of stack that [`lower`] may need. Unoptimised, each level of its recursion takes up to about 10 KiB.
+pub const LOWERING_STACK: usize = RECURSION * (32 << 10);
+/// Any one type, even if it is only used in place.
+const TYPE_BYTES: usize = 1 << 30;
 
 /// Why a kernel cannot be compiled.
 #[derive(Debug, Clone)]
@@ -47,6 +58,7 @@ pub fn lower(instance: Instance, signature: Vec<(&'static str, Kind, Type)>) -> 
     let function = instance.function;
     let mut lowering = Lowering { position: (function.file, 0), ..Lowering::default() };
     let arguments = signature.into_iter().map(|parameter| lowering.parameter(parameter)).collect::<Result<_>>()?;
+    lowering.check_parameters_together()?;
     lowering.inline(instance, arguments)?;
 
     let Lowering { mut parameters, mut body, variables, .. } = lowering;
@@ -65,11 +77,15 @@ pub fn lower(instance: Instance, signature: Vec<(&'static str, Kind, Type)>) -> 
         Statement::Print(..) => prints = true,
         _ => {}
     });
+    let sizes = variables.iter().filter(|variable| variable.pointer.is_none()).map(|variable| variable.ty.size());
+    let stack_bytes = sizes.filter(|size| *size > REGISTER_BYTES).sum();
     Ok(Kernel {
         name: function.name,
         parameters,
         sites: lowering.sites,
-        cost: cost::of_block(&body).max(1),
+        // A kernel with a stack is never light, so no thread takes several of its items at once.
+        cost: cost::of_block(&body).max(1).max(stack_bytes as u64),
+        stack_bytes,
         loop_inputs: (!lowering.loops_on_data).then_some(lowering.loop_inputs),
         has_loops,
         prints,
@@ -104,17 +120,22 @@ struct Lowering {
     /// Counts the stores that could change an expression which is lowered but not yet used.
     stores: usize,
     expressions: usize,
+    recursion: usize,
     private_bytes: usize,
     loop_inputs: Vec<usize>,
     loops_on_data: bool,
     /// How many loops over slices are around the current statement.
     loops_over_slices: usize,
     group: groups::GroupState,
+    /// Set while a phase's closure is lowered.
+    isolation: Option<scopes::Isolation>,
 }
 
 struct Frame {
     instance: Rc<Instance>,
     locals: HashMap<usize, Location>,
+    /// The keys of `locals`, in the order of their declarations.
+    declared: Vec<usize>,
     targets: HashMap<syntax::Label, control::Target>,
 }
 
@@ -153,12 +174,19 @@ impl Lowering {
         self.probed_type(probe)?.scalar().map_or_else(|| self.mismatch("a number"), Ok)
     }
 
-    fn count_expression(&mut self) -> Result<()> {
+    /// Lowers one expression, within the limits of time and stack.
+    fn counted<T>(&mut self, lower: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expressions += 1;
         if self.expressions > EXPRESSIONS {
             return self.reject(format_args!("with its calls inlined it has over {EXPRESSIONS} expressions"));
         }
-        Ok(())
+        if self.recursion == RECURSION {
+            return self.reject(format_args!("its expressions nest over {RECURSION} deep; give parts of them a `let`"));
+        }
+        self.recursion += 1;
+        let result = lower(self);
+        self.recursion -= 1;
+        result
     }
 
     fn new_label(&mut self) -> LabelId {
@@ -169,6 +197,8 @@ impl Lowering {
     fn check_type(&self, ty: &Type) -> Result<()> {
         if ty.has_empty_part() {
             self.reject("a kernel cannot use an array or a struct with nothing in it")
+        } else if ty.size() > TYPE_BYTES {
+            self.reject(format_args!("a type has over {TYPE_BYTES} bytes"))
         } else {
             Ok(())
         }
@@ -185,12 +215,12 @@ impl Lowering {
         if self.private_bytes > PRIVATE_BYTES {
             return self.reject(format_args!("an item's values have over {PRIVATE_BYTES} bytes in all"));
         }
-        self.variables.push(Variable { name, ty: ty.clone(), pointer: None });
+        self.variables.push(Variable { name, ty: ty.clone(), pointer: None, starts_as_zero: false });
         Ok(Place { root: Root::Variable(self.variables.len() - 1), path: Vec::new(), ty })
     }
 
     fn new_pointer(&mut self, name: &'static str, ty: Type, access: Access) -> VariableId {
-        self.variables.push(Variable { name, ty, pointer: Some(access) });
+        self.variables.push(Variable { name, ty, pointer: Some(access), starts_as_zero: false });
         self.variables.len() - 1
     }
 
@@ -222,9 +252,13 @@ impl Lowering {
 
     /// Lowers into a block of its own.
     fn nested<T>(&mut self, lower: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Vec<Statement>, T)> {
+        if self.depth == NESTING {
+            return self
+                .reject(format_args!("its branches and loops nest over {NESTING} deep; use `match` for many cases"));
+        }
         let outer = std::mem::take(&mut self.body);
         self.depth += 1;
-        let result = lower(self)?;
+        let result = self.scoped(lower)?;
         self.depth -= 1;
         Ok((std::mem::replace(&mut self.body, outer), result))
     }

@@ -65,6 +65,19 @@ impl Lowering {
         Ok(value)
     }
 
+    /// All items of a group run its body, so none of them has an element of its own there.
+    pub(super) fn check_parameters_together(&self) -> Result<()> {
+        let is_unfit = |parameter: &&Parameter| match parameter.kind {
+            Kind::Own { .. } | Kind::Near { .. } | Kind::Atomics | Kind::Reduce(_) => self.group.items.is_some(),
+            Kind::Tile { .. } | Kind::Row => self.group.items.is_none(),
+            _ => false,
+        };
+        match self.parameters.iter().find(is_unfit) {
+            Some(unfit) => self.reject(format_args!("`{}` does not suit this kind of kernel", unfit.name)),
+            None => Ok(()),
+        }
+    }
+
     /// A variable that the caller sets.
     fn given(&mut self, name: &'static str, ty: Type, inputs: Vec<usize>) -> Result<Place> {
         let place = self.new_variable(name, ty)?;

@@ -1,9 +1,10 @@
 //! Patterns: what they test, and what they bind.
 
 use super::arithmetic::all;
+use super::facts::{Facts, Origin};
 use super::values::{Location, Value};
 use super::{Lowering, Result};
-use crate::ir::Expr;
+use crate::ir::{Expr, Root};
 use crate::syntax::{Coercion, Expr as Syntax, Operator, Pattern};
 
 impl Lowering {
@@ -14,16 +15,31 @@ impl Lowering {
         coercion: Coercion,
         value: Option<&'static Syntax>,
     ) -> Result<Value> {
-        let Some(value) = value else { return self.leave_unset(pattern).map(|()| Value::UNIT) };
-        match self.value(value)? {
+        let Some(syntax) = value else { return self.leave_unset(pattern).map(|()| Value::UNIT) };
+        match self.value(syntax)? {
             Value::Never => Ok(Value::Never),
+            // Nothing else refers to a literal's variable, and a copy would double the item's memory.
+            Value::Data(Expr::Load(ref place))
+                if let (
+                    &Pattern::Bind { local, name, mutable, also: None },
+                    Syntax::Array(..) | Syntax::Repeat(..) | Syntax::Struct { .. },
+                    Root::Variable(id),
+                ) = (pattern, syntax, &place.root) =>
+            {
+                self.variables[*id].name = name;
+                if !mutable {
+                    self.facts.insert(*id, Facts { range: None, origin: Origin::Data });
+                }
+                self.declare_local(local, Location::Data(place.clone()));
+                Ok(Value::UNIT)
+            }
             value => self.coerce(value, coercion).and_then(|value| self.bind(pattern, value)).map(|()| Value::UNIT),
         }
     }
 
     fn leave_unset(&mut self, pattern: &'static Pattern) -> Result<()> {
         match pattern {
-            Pattern::Bind { local, name, .. } => drop(self.frame().locals.insert(*local, Location::Unset(name))),
+            Pattern::Bind { local, name, .. } => self.declare_local(*local, Location::Unset(name)),
             Pattern::Sequence(head, tail) => head.iter().chain(*tail).try_for_each(|part| self.leave_unset(part))?,
             Pattern::Ignore => {}
             _ => return self.reject("give this `let` a value"),
@@ -51,7 +67,7 @@ impl Lowering {
                     }
                     _ => self.keep(name, value)?,
                 };
-                self.frame().locals.insert(local, location);
+                self.declare_local(local, location);
                 Ok(())
             }
             (Pattern::Sequence(head, []), Value::Tuple(fields)) if head.len() == fields.len() => {
@@ -87,7 +103,7 @@ impl Lowering {
                     None => self.read(&subject)?,
                 };
                 let location = if mutable { self.variable(name, value) } else { self.keep(name, value) }?;
-                self.frame().locals.insert(local, location);
+                self.declare_local(local, location);
                 also.map(|also| (also, subject)).into_iter().collect()
             }
             Pattern::Reference(inner) => {

@@ -115,11 +115,12 @@ impl Location {
 
 impl Lowering {
     pub(super) fn access_of(&self, place: &Place) -> Access {
-        match place.root {
+        let access = match place.root {
             Root::Variable(id) => Access { space: Space::Private, writable: !self.facts.contains_key(&id) },
             Root::Pointee(id) | Root::Element(id, _) => self.variables[id].pointer.expect("only pointers are followed"),
             Root::Constant(..) => Access { space: Space::Constant, writable: false },
-        }
+        };
+        Access { writable: access.writable && !self.is_isolated_from(place), ..access }
     }
 
     /// `index` is fixed, and has been checked.
@@ -220,6 +221,9 @@ impl Lowering {
     }
 
     fn repoint(&mut self, pointer: VariableId, place: Place) -> Result<()> {
+        if self.is_isolated_from(&self.place_of(pointer)) {
+            return self.mismatch("the target of this assignment");
+        }
         let (access, variable) = (self.access_of(&place), &mut self.variables[pointer]);
         let ours = variable.pointer.as_mut().expect("it is a pointer");
         if variable.ty != place.ty || ours.space != access.space {

@@ -94,6 +94,9 @@ impl Body<'_> {
             Expr::Cast(to, inner) if inner.scalar().is_float() && !to.is_float() => {
                 format!("{}({})", self.unit.saturation(inner.scalar(), *to), self.expr(inner))
             }
+            Expr::Cast(to, inner) if to.size() == 2 && inner.scalar().size() > 2 => {
+                format!("({}){}((u32){})", to.name(), self.unit.kept_wide(), self.operand(inner))
+            }
             Expr::Cast(to, inner) => format!("({}){}", self.unit.scalar(*to), self.operand(inner)),
             Expr::Intrinsic(result, which, operands) => {
                 format!("{}({})", self.unit.intrinsic(*which, operands[0].scalar(), *result), self.list(operands))

@@ -53,6 +53,8 @@ impl Unit {
         let (name, sign, ty, wide) =
             (format!("{operator:?}").to_lowercase(), symbol(operator), of.name(), wide(of).name());
         let body = match operator {
+            Add | Sub | Mul if of.size() == 2 => format!("({ty}){}((u32)a {sign} (u32)b)", self.kept_wide()),
+            Div if of == I16 => format!("(i16){}((u32)(a / b))", self.kept_wide()),
             Div if of == F32 && !self.target.rounds_f32 => format!("(f32)(({0})a / ({0})b)", self.scalar(F64)),
             Shl | Shr => {
                 let shifted = if operator == Shl { wide } else { ty };
@@ -67,7 +69,23 @@ impl Unit {
     }
 
     pub(super) fn negation(&mut self, of: Scalar) -> String {
-        self.helper("neg", of, &[of], format!("({})(0 - ({})a)", of.name(), wide(of).name()))
+        let guard = if of.size() == 2 { self.kept_wide() } else { String::new() };
+        self.helper("neg", of, &[of], format!("({}){guard}(0 - ({})a)", of.name(), wide(of).name()))
+    }
+
+    /// The identity, for a result that is about to be cut to 16 bits. NVIDIA's compilers would otherwise compute it in 16
+    /// bits, and their negation of -32768 then gives +32768 once it is widened again.
+    pub(super) fn kept_wide(&mut self) -> String {
+        self.define("kept_wide".into(), |_, name| {
+            format!(
+                "FUNCTION u32 {name}(u32 a) {{
+#if defined(__CUDA_ARCH__) || defined(__NV_CL_C_VERSION)
+  asm(\"mov.b32 %0, %0;\" : \"+r\"(a));
+#endif
+  return a;
+}}"
+            )
+        })
     }
 
     /// From a float to an integer, which in Rust saturates and makes 0 of a NaN.

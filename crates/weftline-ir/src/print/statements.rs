@@ -11,6 +11,23 @@ use crate::types::Scalar;
 
 /// A loop of at most so many rounds, known beforehand, is unrolled, so that the arrays it indexes stay in registers.
 const UNROLLED_ROUNDS: u64 = 16;
+/// Unless that makes more statements than this, as five such loops in each other would: compiling would take minutes.
+const UNROLLED_STATEMENTS: u64 = 1 << 14;
+
+fn is_unrolled(statement: &Statement) -> bool {
+    matches!(
+        statement,
+        Statement::For { start: Expr::Literal(..), end: Expr::Literal(..), trips: ..=UNROLLED_ROUNDS, .. }
+    )
+}
+
+fn unrolled_size(statement: &Statement) -> u64 {
+    let inner = statement.blocks().into_iter().flatten().map(unrolled_size).fold(1, u64::saturating_add);
+    match statement {
+        Statement::For { trips, .. } if is_unrolled(statement) => inner.saturating_mul(*trips),
+        _ => inner,
+    }
+}
 
 pub(super) struct Body<'a> {
     pub unit: &'a mut Unit,
@@ -163,7 +180,8 @@ impl Body<'_> {
             let initialised = declared.extract_if(.., |id| Some(*id) == initialised).next();
             for id in declared {
                 let declaration = self.declaration(id);
-                self.text.line(format!("{declaration};"));
+                let zero = if self.kernel.variables[id].starts_as_zero { " = {0}" } else { "" };
+                self.text.line(format!("{declaration}{zero};"));
             }
             let declaration = initialised.map(|id| self.declaration(id));
             self.statement(statement, declaration);
@@ -198,10 +216,10 @@ impl Body<'_> {
                 return self.label(*label, true);
             }
             Statement::Loop(label, body) => return self.repeat("for (;;)".into(), *label, body),
-            Statement::For { label, counter, start, end, trips, body } => {
+            Statement::For { label, counter, start, end, body, .. } => {
                 let (declaration, name) = (self.declaration(*counter), self.name(*counter));
                 let head = format!("for ({declaration} = {}; {name} < {}; {name}++)", self.expr(start), self.expr(end));
-                if matches!([start, end], [Expr::Literal(..), Expr::Literal(..)]) && *trips <= UNROLLED_ROUNDS {
+                if is_unrolled(statement) && unrolled_size(statement) <= UNROLLED_STATEMENTS {
                     self.text.line("#pragma unroll");
                     return self.repeat(head, *label, body);
                 }

@@ -20,6 +20,12 @@ fn is_capitalised(name: &Ident) -> bool {
     name.unraw().to_string().starts_with(char::is_uppercase)
 }
 
+/// Whether it names one of the standard library's methods that give an `Option` or a `Result`.
+fn gives_option(method: &Ident) -> bool {
+    method.to_string().starts_with("checked_")
+        || ["get", "get_mut", "first", "last", "try_into", "partial_cmp"].iter().any(|name| method == name)
+}
+
 /// What a call finds in place of the struct that `#[device]` puts beside a function, if there is none.
 pub(super) fn fallback(arity: usize) -> TokenStream {
     let (support, name) = (crate::support(Span::call_site()), format_ident!("__callee{arity}"));
@@ -106,6 +112,11 @@ impl Translator {
             ("iter" | "iter_mut" | "into_iter", _) | (_, Expr::Range(_)) => {
                 return refuse(name, "in a kernel, an iterator can only follow `for .. in`; write the loop");
             }
+            ("unwrap" | "unwrap_or" | "expect" | "is_some" | "is_none", Expr::MethodCall(inner))
+                if gives_option(&inner.method) =>
+            {
+                return refuse(&inner.method, NO_ENUMS);
+            }
             (_, Expr::Path(path)) if path.path.is_ident("self") && *name == self.name => {
                 return refuse(name, NO_RECURSION);
             }
@@ -127,6 +138,11 @@ impl Translator {
     }
 
     fn closure(&mut self, closure: &ExprClosure) -> Result<Both> {
+        if self.targets.iter().any(|target| target.kind == TargetKind::Closure) {
+            let advice =
+                "a phase cannot use its group, since only some items might get there; do this before the phase";
+            return refuse(closure.or1_token, advice);
+        }
         if let Some(keyword) = closure.capture {
             return refuse(keyword, "a phase borrows what it uses; leave `move` out");
         }

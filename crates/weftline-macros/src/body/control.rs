@@ -22,9 +22,6 @@ impl Translator {
                     Stmt::Expr(expr, semicolon) => (this.expr(expr)?, *semicolon),
                     Stmt::Macro(invocation) => (this.invocation(&invocation.mac)?, invocation.semi_token),
                 };
-                if let Some(attribute) = conditional_attribute(statement) {
-                    return refuse(attribute, "`#[cfg]` cannot stand inside a kernel; test a `const` with `if`");
-                }
                 has_value = semicolon.is_none() && index + 1 == block.stmts.len();
                 let semicolon = (!has_value).then(|| semicolon.unwrap_or_default());
                 rust.push(quote!(#code #semicolon));
@@ -181,10 +178,15 @@ impl Translator {
                     quote!(I::Elements(&#syntax, ::core::option::Option::Some(#mutable))),
                 ))
             }),
-            ("into_iter", []) => self.iterator(&call.receiver),
+            ("into_iter", []) => {
+                self.iterator(&call.receiver).map(|(rust, syntax)| (quote_spanned!(span=> #rust.#name()), syntax))
+            }
             ("rev", []) => adapt("Rev", self.iterator(&call.receiver)?, None),
             ("enumerate", []) => adapt("Enumerate", self.iterator(&call.receiver)?, None),
-            ("copied" | "cloned", []) => adapt("Copied", self.iterator(&call.receiver)?, None),
+            // A device does not know the type's own `clone`.
+            ("copied" | "cloned", []) => self
+                .iterator(&call.receiver)
+                .map(|(rust, syntax)| (quote_spanned!(span=> #rust.copied()), quote!(I::Copied(&#syntax)))),
             ("zip", [other]) => adapt("Zip", self.iterator(&call.receiver)?, Some(self.iterator(other)?)),
             ("take", [count]) => adapt("Take", self.iterator(&call.receiver)?, Some(self.expr(count)?)),
             ("skip", [count]) => adapt("Skip", self.iterator(&call.receiver)?, Some(self.expr(count)?)),
@@ -210,17 +212,4 @@ impl Translator {
             quote!(I::Elements(&#syntax, ::core::option::Option::None)),
         ))
     }
-}
-
-/// It would remove a statement from the Rust, and leave it in the syntax.
-fn conditional_attribute(statement: &Stmt) -> Option<syn::Attribute> {
-    let parser = |input: syn::parse::ParseStream<'_>| {
-        Ok((input.call(syn::Attribute::parse_outer)?, input.parse::<TokenStream>()?).0)
-    };
-    let attributes = match statement {
-        Stmt::Local(local) => local.attrs.clone(),
-        Stmt::Macro(invocation) => invocation.attrs.clone(),
-        _ => syn::parse::Parser::parse2(parser, quote!(#statement)).ok()?,
-    };
-    attributes.into_iter().find(|attribute| attribute.path().is_ident("cfg"))
 }

@@ -64,7 +64,8 @@ fn apply(name: &str, span: Span, a: TokenStream, b: TokenStream) -> TokenStream 
             return quote_spanned!(span=> #support::#function(#a, #b));
         }
     };
-    quote_spanned!(span=> (#support::comparable(#a) #symbol #b))
+    let checked = format_ident!("{}", if name.starts_with("Bit") { "bitwise" } else { "comparable" }, span = span);
+    quote_spanned!(span=> (#support::#checked(#a) #symbol #b))
 }
 
 impl Translator {
@@ -91,7 +92,7 @@ impl Translator {
                 let ((rust, syntax), support) = (self.expr(&unary.expr)?, crate::support(span));
                 Ok(match unary.op {
                     UnOp::Neg(_) => (quote_spanned!(span=> #support::neg(#rust)), quote!(E::Negate(&#syntax))),
-                    _ => (quote_spanned!(span=> (!#support::comparable(#rust))), quote!(E::Not(&#syntax))),
+                    _ => (quote_spanned!(span=> (!#support::bitwise(#rust))), quote!(E::Not(&#syntax))),
                 })
             }
             Expr::Reference(reference) => {
@@ -180,7 +181,7 @@ impl Translator {
         let (variant, line) = (format_ident!("{name}"), line(span));
         if assigns {
             let ((value, value_syntax), [new, target]) =
-                (self.expr(&binary.right)?, [self.temporary(), self.temporary()]);
+                (self.expr(&binary.right)?, [self.temporary(span), self.temporary(span)]);
             let (update, syntax) = self.with_borrowed_place(&binary.left, |_, (place, syntax)| {
                 let result = apply(name, span, quote_spanned!(span=> *#target), quote!(#new));
                 Ok((quote_spanned!(span=> { let #target = &mut #place; *#target = #result; }), syntax))

@@ -31,8 +31,10 @@ impl Translator {
                     _ => return refuse(invocation, "this assertion lacks an argument"),
                 };
                 let (holds, test) = self.expr(&condition)?;
-                let (fail, failure) =
-                    fail(span, message, format!("assertion failed: {}", condition.to_token_stream()))?;
+                let operands =
+                    arguments[..arguments.len() - message.len()].iter().map(|it| it.to_token_stream().to_string());
+                let written = operands.collect::<Vec<_>>().join(if kind == "assert_eq" { " == " } else { " != " });
+                let (fail, failure) = fail(span, message, format!("assertion failed: {written}"))?;
                 let unit = unit();
                 Ok((
                     quote_spanned!(span=> (if #holds {} else { #fail })),
@@ -105,7 +107,8 @@ impl Translator {
             pieces.push(
                 quote!(Piece::Text(#text), Piece::Value { argument: #argument, precision: #precision, style: #style }),
             );
-            rewritten += &format!("{text}{{{argument}:{options}}}");
+            // After a bare colon, rustc would take `}>` for a fill and an alignment.
+            rewritten += &format!("{text}{{{argument}{}{options}}}", if options.is_empty() { "" } else { ":" });
             rest = after;
         }
         let (last, rewritten) =

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::{Block, Error, FnArg, Lifetime, Result, ReturnType, Type};
 
 /// The Rust, and the syntax.
@@ -34,7 +35,8 @@ pub struct Translator {
     targets: Vec<Target>,
     /// Counts locals, labels and temporaries.
     numbers: usize,
-    probes: usize,
+    /// Each has the span of the code that it probes, where rustc then reports any error in that code.
+    probes: Vec<Ident>,
     /// How many arguments the calls of free functions have.
     arities: BTreeSet<usize>,
 }
@@ -81,8 +83,8 @@ fn coercion(ty: &Type) -> TokenStream {
 
 impl Translator {
     pub fn new(name: &Ident, owner: Owner) -> Self {
-        let (locals, targets, arities) = Default::default();
-        Self { name: name.clone(), owner, locals, targets, numbers: 0, probes: 0, arities }
+        let (locals, targets, probes, arities) = Default::default();
+        Self { name: name.clone(), owner, locals, targets, numbers: 0, probes, arities }
     }
 
     /// Binds it, and gives its syntax.
@@ -119,10 +121,9 @@ impl Translator {
 
     /// What the body needs declared, and a value with all its probes.
     pub fn declarations(&self) -> Both {
-        let (support, probes) =
-            (crate::support(Span::call_site()), (0..self.probes).map(probe_name).collect::<Vec<_>>());
+        let (support, probes) = (crate::support(Span::call_site()), &self.probes);
         let fallbacks = self.arities.iter().map(|arity| calls::fallback(*arity));
-        (quote!(#(#fallbacks)* #(let #probes = #support::Slot::new();)*), balanced(&probes))
+        (quote!(#(#fallbacks)* #(let #probes = #support::Slot::new();)*), balanced(probes))
     }
 
     fn number(&mut self) -> usize {
@@ -130,16 +131,16 @@ impl Translator {
         self.numbers
     }
 
-    fn temporary(&mut self) -> Ident {
-        format_ident!("__value{}", self.number())
+    fn temporary(&mut self, span: Span) -> Ident {
+        format_ident!("__value{}", self.number(), span = span)
     }
 
     /// Passes a description and a value through a new probe, which leaves the value. Gives the probe's number too.
     fn probe(&mut self, span: Span, described: TokenStream) -> (TokenStream, usize) {
-        let mut name = probe_name(self.probes);
-        name.set_span(name.span().located_at(span));
-        self.probes += 1;
-        (quote_spanned!(span=> #name.take(#described)), self.probes - 1)
+        let number = self.probes.len();
+        let name = format_ident!("__probe{number}", span = span);
+        self.probes.push(name.clone());
+        (quote_spanned!(span=> #name.take(#described)), number)
     }
 
     fn typed(&mut self, span: Span, value: TokenStream) -> (TokenStream, usize) {
@@ -147,8 +148,16 @@ impl Translator {
         self.probe(span, quote_spanned!(span=> #support::typed(#value)))
     }
 
-    fn local(&self, name: &Ident) -> Option<usize> {
-        self.locals.iter().rfind(|(known, _)| known == name).map(|(_, number)| *number)
+    /// An expression for the number of the local with this name. If there are several, rustc chooses, because in a
+    /// kernel that a `macro_rules!` writes, hygiene may hide the innermost.
+    fn local(&self, name: &Ident) -> Option<TokenStream> {
+        let same = self.locals.iter().filter(|(known, _)| known.unraw() == name.unraw());
+        let (names, numbers): (Vec<_>, Vec<_>) = same.cloned().unzip();
+        match numbers[..] {
+            [] => None,
+            [only] => Some(quote!(#only)),
+            _ => Some(quote!(const { #(let #names = #numbers;)* #name })),
+        }
     }
 
     fn scoped<T>(&mut self, translate: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -164,6 +173,9 @@ impl Translator {
         label: Option<&syn::Label>,
         translate: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(usize, T)> {
+        if let Some(label) = label.filter(|new| self.targets.iter().any(|it| it.label.as_ref() == Some(&new.name))) {
+            return refuse(&label.name, "in a kernel, a label cannot hide another; give it a name of its own");
+        }
         let number = self.number();
         self.targets.push(Target { number, kind, label: label.map(|label| label.name.clone()) });
         let result = self.scoped(translate);
@@ -174,10 +186,6 @@ impl Translator {
 
 fn function_label() -> Lifetime {
     Lifetime::new("'__function", Span::mixed_site())
-}
-
-fn probe_name(number: usize) -> Ident {
-    format_ident!("__probe{number}", span = Span::mixed_site())
 }
 
 /// Nested pairs, as shallow as they can be, since rustc limits the depth of a type.

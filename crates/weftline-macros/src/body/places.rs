@@ -92,13 +92,13 @@ impl Translator {
                     index => (quote!(Index), self.expr(index).map(|(rust, syntax)| (rust, quote!(&#syntax)))?),
                 };
                 if let Some(hoisted) = hoisted {
-                    let name = self.temporary();
+                    let name = self.temporary(span);
                     hoisted.push((name.clone(), std::mem::replace(&mut index, quote!(#name))));
                 }
                 // The host learns the line from `#[track_caller]`, which gives the start of the whole expression.
                 let (support, line) = (crate::support(span), line(indexing.expr.span()));
                 (
-                    quote_spanned!(span=> #base[#support::Checked(#index)]),
+                    quote_spanned!(span=> #base[#support::checked(#index)]),
                     quote!(E::#variant(&#base_syntax, #syntax, #line)),
                 )
             }
@@ -118,13 +118,13 @@ impl Translator {
             _ => None,
         };
         if let Some((parts, is_tuple)) = parts {
-            let (names, parts): (Vec<_>, _) = (parts.iter().map(|_| self.temporary()).collect(), parts.iter());
+            let (names, parts): (Vec<_>, _) = (parts.iter().map(|_| self.temporary(span)).collect(), parts.iter());
             let pattern = if is_tuple { quote!((#(#names,)*)) } else { quote!([#(#names),*]) };
             return self.expr(&parse_quote_spanned!(span=> { let #pattern = #right; #(#parts = #names;)* }));
         }
 
         let (value, value_syntax) = self.expr(right)?;
-        let first = root(&assign.left).is_some_and(|(_, is_hoisted)| is_hoisted).then(|| self.temporary());
+        let first = root(&assign.left).is_some_and(|(_, is_hoisted)| is_hoisted).then(|| self.temporary(span));
         let assigned = first.as_ref().map_or_else(|| value.clone(), ToTokens::to_token_stream);
         let (rust, syntax) = self.with_borrowed_place(&assign.left, |_, (place, syntax)| {
             Ok((quote_spanned!(span=> (#place = #assigned)), quote!(E::Assign(&#syntax, &#value_syntax))))

@@ -51,7 +51,7 @@ impl Function {
     /// Whether a launch that a lane has accepted can still fail, and leave its device usable.
     #[inline]
     pub fn can_fault(&self) -> bool {
-        self.explain_fault.is_some() || self.is_host_code && self.tolerates_poison
+        self.explain_fault.is_some() || self.is_host_code && (self.tolerates_poison || self.only_computes)
     }
 }
 

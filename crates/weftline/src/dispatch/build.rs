@@ -16,6 +16,9 @@ use crate::exec::Label;
 
 /// Fused passes stay loaded after their graphs are gone, until there are this many.
 const LOADED_PASSES: usize = 256;
+/// A driver for CPUs keeps the arrays of all of a group's items on one thread's stack, and PoCL crashes if they do not
+/// fit. This is half of the usual 8 MiB.
+const CPU_GROUP_STACK: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(super) struct Built {
@@ -140,8 +143,20 @@ fn build(
         rounds_f32: description.rounds_f32_divide_sqrt,
         defers_checks: engine.optimisations.deferred_checks,
     };
+    let stack_bytes: usize = pass.calls().map(|call| call.kernel.stack_bytes).sum();
     loop {
         let Printed { entry, code: text, options, threads, sites } = print(&pass, target, label)?;
+        if description.is_cpu && stack_bytes * threads > CPU_GROUP_STACK {
+            if let Form::OneGroup { threads, .. } = &mut pass.form
+                && *threads > TILE_ITEMS
+            {
+                *threads = TILE_ITEMS;
+                continue;
+            }
+            let limit = CPU_GROUP_STACK / threads;
+            let message = format_args!("an item's arrays have {stack_bytes} bytes, but this device's limit is {limit}");
+            return Err(refusal(label, ErrorKind::Unsupported, message));
+        }
         tracing::trace!(kernel = label.name, code = text, "generated a kernel");
         let mut function = engine.build_function(device, &Source::new(&entry, code(text.into()), options), label)?;
         let most = function.limits.max_group_items.min(function.limits.max_group[0]);

@@ -44,13 +44,13 @@ impl Instance {
         assert_eq!(names.len(), signature.len(), "each parameter has a name");
         let parameters =
             names.iter().zip(&signature).map(|(name, parameter)| (*name, parameter.kind, parameter.ty.clone()));
-        let name = function.function.name;
-        Self {
-            name,
-            kernel: weftline_ir::lower(function, parameters.collect()),
-            signature,
-            host_loop,
-            variants: RwLock::default(),
-        }
+        let (name, parameters) = (function.function.name, parameters.collect());
+        // The caller's own stack may be too small for a long formula.
+        let thread = std::thread::Builder::new().name("weftline-lower".into()).stack_size(weftline_ir::LOWERING_STACK);
+        let kernel = match thread.spawn(move || weftline_ir::lower(function, parameters)) {
+            Ok(lowering) => lowering.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(error) => Err(Rejection(format!("no thread could be started to compile it: {error}"))),
+        };
+        Self { name, kernel, signature, host_loop, variants: RwLock::default() }
     }
 }

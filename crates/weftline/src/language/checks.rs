@@ -27,7 +27,8 @@ pub fn fail(message: &'static str) -> ! {
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot combine `{Self}` with `{T}`",
     label = "both operands must be numbers of one type",
-    note = "convert one with `as`; for a struct of your own, write a `#[device]` method"
+    note = "convert one with `as`, or in generic code with `cast` or `T::from_f64`; dereference a `&mut` with `*`",
+    note = "a `Sum` takes its terms with `add`; for a struct of your own, write a `#[device]` method"
 )]
 pub trait Operand<T> {
     /// The number.
@@ -78,7 +79,7 @@ pub fn shr<T: Integer, S: Integer>(a: impl Operand<T>, b: impl Operand<S>) -> T 
     T::shifted_right(a.get(), b.get().cast())
 }
 
-/// A type whose comparisons and bitwise operators are Rust's own.
+/// A type whose comparisons a device can make.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot use this operator on `{Self}`",
     note = "apply it to the fields, or write a `#[device]` method"
@@ -89,7 +90,24 @@ impl Comparable for bool {}
 impl<T: Comparable> Comparable for &T {}
 impl<T: Comparable, const N: usize> Comparable for [T; N] {}
 
+/// A type whose `&`, `|`, `^` and `!` are Rust's own.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot use this operator on `{Self}`",
+    label = "not an integer or a `bool`",
+    note = "convert it with `as` or `to_bits`, or write a `#[device]` method"
+)]
+pub trait Bitwise {}
+
+impl Bitwise for bool {}
+impl<T: Bitwise> Bitwise for &T {}
+
 /// The left operand of such an operator.
+#[inline(always)]
+pub fn bitwise<T: Bitwise>(value: T) -> T {
+    value
+}
+
+/// The left operand of a comparison.
 #[inline(always)]
 pub fn comparable<T: Comparable>(value: T) -> T {
     value
@@ -128,7 +146,44 @@ pub fn step(step: usize) -> usize {
 }
 
 /// An index or a range that faults if it is out of bounds.
-pub struct Checked<I>(pub I);
+pub struct Checked<I>(pub(super) I);
+
+/// What can stand between brackets.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot index with `{Self}`",
+    note = "an index is a `usize`, so convert it with `as usize`; a `Table` takes `[[row, column]]`"
+)]
+pub trait Position {
+    /// The type itself. If it is no index, rustc finds none, and so reports nothing more.
+    type Index;
+    /// The same value.
+    fn same(self) -> Self::Index;
+}
+
+macro_rules! positions {
+    ($([$($generics:tt)*] $index:ty,)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> Position for $index {
+            type Index = Self;
+
+            #[inline(always)]
+            fn same(self) -> Self {
+                self
+            }
+        }
+    )*};
+}
+
+positions! {
+    [] usize, [T, const N: usize] [T; N], [] RangeFull, [] Range<usize>, [] RangeFrom<usize>, [] RangeTo<usize>,
+    [] RangeInclusive<usize>, [] RangeToInclusive<usize>,
+}
+
+/// An index or a range, as the user wrote it.
+#[inline(always)]
+pub fn checked<I: Position<Index = J>, J>(index: I) -> Checked<J> {
+    Checked(index.same())
+}
 
 #[inline(always)]
 #[track_caller]

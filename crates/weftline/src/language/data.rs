@@ -8,12 +8,15 @@ use crate::dispatch::Bytes;
 /// and for enums whose variants have no fields.
 ///
 /// To lie in a buffer or a [`Param`](crate::Param), a type must also be [`Pod`](bytemuck::Pod), and not `packed`.
+///
+/// # Safety
+/// Only the derive can implement it. A device trusts what it says of the type's layout and values.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot use `{Self}`",
     label = "not a number, a `bool`, or an array, tuple or struct of them",
     note = "for a struct of your own, add `#[derive(Clone, Copy, Data)]`"
 )]
-pub trait Data: Copy + Send + Sync + 'static {
+pub unsafe trait Data: Copy + Send + Sync + 'static {
     #[doc(hidden)]
     const LAYOUT: Layout;
     #[doc(hidden)]
@@ -91,7 +94,8 @@ impl<'a> Unpacker<'a> {
 
 macro_rules! scalars {
     ($($number:ty: $scalar:ident as $wide:ty,)*) => {$(
-        impl Data for $number {
+        // SAFETY: it is packed as the scalar that it is described as.
+        unsafe impl Data for $number {
             const LAYOUT: Layout =
                 Layout { size: size_of::<$wide>(), alignment: size_of::<$wide>(), is_shared: size_of::<$wide>() == size_of::<Self>() };
 
@@ -122,7 +126,8 @@ scalars! {
     f32: F32 as f32, f64: F64 as f64,
 }
 
-impl Data for bool {
+// SAFETY: it is packed as 0 or 1, and not being `Pod`, it reaches a device in no other way.
+unsafe impl Data for bool {
     const LAYOUT: Layout = u8::LAYOUT;
 
     fn ty() -> Type {
@@ -140,7 +145,8 @@ impl Data for bool {
     }
 }
 
-impl<T: Data, const N: usize> Data for [T; N] {
+// SAFETY: its elements follow one another, in Rust as in C.
+unsafe impl<T: Data, const N: usize> Data for [T; N] {
     const LAYOUT: Layout = Layout { size: T::LAYOUT.size * N, ..T::LAYOUT };
 
     fn ty() -> Type {
@@ -160,7 +166,8 @@ impl<T: Data, const N: usize> Data for [T; N] {
 
 macro_rules! tuples {
     ($(($($field:ident $index:tt)*))*) => {$(
-        impl<$($field: Data),*> Data for ($($field,)*) {
+        // SAFETY: its fields are described and packed in one order, each aligned.
+        unsafe impl<$($field: Data),*> Data for ($($field,)*) {
             const LAYOUT: Layout = Layout::of_struct::<Self>(&[$(($field::LAYOUT, std::mem::offset_of!(Self, $index))),*]);
 
             fn ty() -> Type {

@@ -6,7 +6,7 @@ use std::ops::*;
 use weftline_ir::Check;
 
 use super::Data;
-use super::checks::{Comparable, fault};
+use super::checks::{Bitwise, Comparable, fault};
 use super::methods::{FloatMethods, IntegerMethods, NumberMethods};
 
 /// An integer or a float, for generic kernels. Sealed.
@@ -66,7 +66,14 @@ pub trait Float: Number + Neg<Output = Self> + FloatMethods {
 /// An integer, for generic kernels. In a kernel it has the usual methods of integers. Sealed.
 #[diagnostic::on_unimplemented(message = "this needs an integer, not `{Self}`")]
 pub trait Integer:
-    Number + Eq + Not<Output = Self> + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> + IntegerMethods
+    Number
+    + Eq
+    + Not<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+    + Bitwise
+    + IntegerMethods
 {
     /// The unsigned integer of the same size.
     type Unsigned: Integer;
@@ -148,6 +155,8 @@ macro_rules! integers {
             fn negative(a: Self) -> Self { a.wrapping_neg() }
             fn magnitude(a: Self) -> Self { a.abs_diff(0) as Self }
         }
+
+        impl Bitwise for $number {}
 
         impl Integer for $number {
             type Unsigned = $unsigned;
