@@ -37,9 +37,7 @@ pub(crate) fn drain_first_at_exit() {
         fn drop(&mut self) {
             static HANDLERS: AtomicUsize = AtomicUsize::new(0);
             let is_main = || std::thread::current().name() == Some("main");
-            if executors().iter().any(|shared| is_in_a_driver(shared))
-                && (HANDLERS.fetch_add(1, Relaxed) < MAX_EXTRA_HANDLERS || is_main())
-            {
+            if any_is_in_a_driver() && (HANDLERS.fetch_add(1, Relaxed) < MAX_EXTRA_HANDLERS || is_main()) {
                 crate::sys::at_exit(drain);
             }
         }
@@ -48,6 +46,17 @@ pub(crate) fn drain_first_at_exit() {
     std::thread_local!(static LEAVING: Leaving = const { Leaving });
     // It fails only where the thread is ending already.
     _ = LEAVING.try_with(|_| ());
+}
+
+/// The list stays locked while an executor is borrowed, so that `forget` waits for that.
+fn any_is_in_a_driver() -> bool {
+    let executors = EXECUTORS.lock().unwrap_or_else(PoisonError::into_inner);
+    executors.iter().filter_map(Weak::upgrade).any(|shared| !shared.is_inherited() && is_in_a_driver(&shared))
+}
+
+/// The executor's work is over. From here on no thread that ends can keep its memory and lanes alive.
+pub(super) fn forget(shared: &Arc<Shared>) {
+    EXECUTORS.lock().unwrap_or_else(PoisonError::into_inner).retain(|other| other.as_ptr() != Arc::as_ptr(shared));
 }
 
 /// Those that have used a device, in this process.

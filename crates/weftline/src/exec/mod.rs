@@ -267,6 +267,7 @@ impl Drop for Executor {
         self.0.unlock(state, Duty::None).run();
         if ends_soon {
             self.0.join_threads();
+            exit::forget(&self.0);
         }
     }
 }
