@@ -67,7 +67,8 @@ pub(crate) fn memory_bytes() -> usize {
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn memory_bytes() -> usize {
-    let mut system = sysinfo::System::new();
+    // The size only bounds pools and whole-buffer blocks, so where it is unknown, the allocator decides.
+    let Ok(mut system) = sysinfo::System::new() else { return isize::MAX as usize };
     system.refresh_memory();
     system.total_memory().saturating_add(system.total_swap()) as usize
 }

@@ -1,4 +1,4 @@
-//! Everything that differs between operating systems and processors. No other module asks which it runs on.
+//! Everything that differs between operating systems, and between processors but for the vector width of host kernels.
 
 mod copy;
 mod cpu_clock;

@@ -102,9 +102,12 @@ fn a_process_may_end_with_buffers_in_statics_and_work_pending() -> Result<()> {
         (0..100).try_for_each(|value| q.fill(x.discard_write(..), value).map(drop)).map(|()| x)
     };
     // The thread-local's runtime is its own, so that its last handle goes while the thread ends.
-    let (rt, q) = setup();
-    let x = pending(&rt, &q)?;
-    OWN.with(|own| own.set((q, x)).unwrap());
+    // Windows lets no other thread start or end meanwhile, so there nothing may wait for one in such a destructor.
+    if !cfg!(windows) {
+        let (rt, q) = setup();
+        let x = pending(&rt, &q)?;
+        OWN.with(|own| own.set((q, x)).unwrap());
+    }
     let (rt, q) = setup();
     let x = pending(&rt, &q)?;
     SHARED.set((rt, q, x)).unwrap();

@@ -12,7 +12,11 @@ pub fn is_child() -> bool {
 
 /// A command that runs the calling test alone, in a process where [`is_child`] is true.
 pub fn child() -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    // The system cannot start a program of another processor by itself.
+    let mut words =
+        std::env::var_os("WEFTLINE_TEST_EMULATOR").into_iter().chain([std::env::current_exe().unwrap().into()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     let test = std::thread::current().name().expect("the harness names each test's thread").to_owned();
     command.args([&test, "--exact", "--include-ignored", "--nocapture"]).env(CHILD, "1");
     // The CUDA toolkit's OpenCL loader cuts this list short in place, so the child is given it again.
