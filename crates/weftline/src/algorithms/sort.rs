@@ -5,7 +5,7 @@ use super::sources::{Files, GROUP_ITEMS, HostKernel, Program, groups, runs_c, ru
 use super::{host, scan};
 use crate::api::composite::{Call, Operand, Span};
 use crate::kernels::{DataArg, Number};
-use crate::{Element, Event, Kernel, Queue, Reads, Result, Writes};
+use crate::{AnyArg, Element, Event, Kernel, Queue, Reads, Result, Writes};
 
 /// The values of a byte.
 const DIGITS: usize = 256;
@@ -81,24 +81,22 @@ fn radix_sort(call: &Call, columns: &[&Span], key: Format, value: Words) -> Resu
     if tiles == 0 {
         return Ok(());
     }
-    let chunk_tiles = tiles.div_ceil(MOST_CHUNKS);
-    let chunks = tiles.div_ceil(chunk_tiles);
+    // A status has two bits beside its count.
+    let status = Format::unsigned(if len < 1 << 30 { 4 } else { 8 });
     let program = Program::new(Files::Sort, call.device())
         .with_resident_groups(if value.count > 0 { 3 } else { 4 })
         .with_type("Key", Format::unsigned(key.bytes))
         .with_type("Word", value.word)
         .with_type("Staged", staged)
+        .with_type("Status", status)
         .with_type("Sum", Format::unsigned(4))
         .with_constant("IS_FLOAT", key.is_float().into())
         .with_constant("WORDS", value.count)
         .with_constant("RUN", run);
-    type Counting = (Reads<u8>, u64, u32, u32, u32, Writes<u8>, Writes<u8>);
-    type Scattering = (u64, u32, u32, u32, Reads<u8>, Reads<u8>, Vec<(Reads<u8>, Writes<u8>)>);
-    let (count, scatter): (Kernel<Counting>, Kernel<Scattering>) =
-        (program.kernel("sort_count"), program.kernel("sort_scatter"));
+    let places = Places::new(call, &program, columns[0], key, tiles, status)?;
+    type Arguments = (u64, u32, u32, Vec<AnyArg>, Vec<(Reads<u8>, Writes<u8>)>);
+    let scatter: Kernel<Arguments> = program.kernel("sort_scatter");
 
-    let earlier = call.scratch::<u32>(tiles * DIGITS)?;
-    let (counts, places) = (call.scratch::<u64>(chunks * DIGITS)?, call.scratch::<u64>(chunks * DIGITS)?);
     let copies = columns.iter().map(|column| call.scratch_like(column)).collect::<Result<Vec<_>>>()?;
     let mut routes: Vec<(&Span, &Span)> = columns.iter().copied().zip(&copies).collect();
     // An odd number of passes must start from the copies, to end in the columns.
@@ -109,17 +107,75 @@ fn radix_sort(call: &Call, columns: &[&Span], key: Format, value: Words) -> Resu
         }
     }
     for pass in 0..key.bytes as u32 {
-        let (flip, chunk_tiles) = (u32::from((key.sign_bit() >> (8 * pass)) as u8), chunk_tiles as u32);
-        let arguments = (routes[0].0.read(), len, pass, flip, chunk_tiles, earlier.discard(), counts.discard());
-        // SAFETY: a group reads its chunk's part of the `len` keys, and writes its own counts, for which there is room.
-        unsafe { call.queue.launch(&count, groups(chunks), arguments) }?;
-        scan::on_device(call, Format::unsigned(8), &counts, &places, false)?;
+        let books = places.of_pass(routes[0].0, pass)?;
         let moves = routes.iter().map(|(from, to)| (from.read(), to.discard())).collect::<Vec<_>>();
-        let arguments = (len, pass, flip, chunk_tiles, earlier.read(), places.read(), moves);
         // SAFETY: the places were counted from these same keys, since no task comes between a call's steps. So whatever
         // the keys are, they map the `len` positions one to one onto themselves.
-        unsafe { call.queue.launch(&scatter, groups(tiles), arguments) }?;
+        unsafe { call.queue.launch(&scatter, groups(tiles), (len, pass, flip_of(key, pass), books, moves)) }?;
         routes.iter_mut().for_each(|(from, to)| std::mem::swap(from, to));
     }
     Ok(())
+}
+
+/// The key's sign bit, if it is in this pass's digit.
+fn flip_of(key: Format, pass: u32) -> u32 {
+    u32::from((key.sign_bit() >> (8 * pass)) as u8)
+}
+
+/// What tells a scatter where each tile's keys go. `device/places.h` explains both ways.
+struct Places<'a> {
+    call: &'a Call,
+    program: &'a Program,
+    key: Format,
+    chunk_tiles: u32,
+    chunks: usize,
+    /// The counts of each digit, and their exclusive scan: on CUDA for each pass, and on OpenCL for each chunk.
+    counts: Span,
+    starts: Span,
+    /// For each tile and digit: on CUDA a status, and on OpenCL the count over the chunk's earlier tiles.
+    by_tile: Span,
+}
+
+impl<'a> Places<'a> {
+    fn new(
+        call: &'a Call,
+        program: &'a Program,
+        keys: &Span,
+        key: Format,
+        tiles: usize,
+        status: Format,
+    ) -> Result<Self> {
+        let (chunk_tiles, is_cuda) = (tiles.div_ceil(MOST_CHUNKS), runs_cuda(call.device()));
+        let chunks = tiles.div_ceil(chunk_tiles);
+        let (rows, words) = if is_cuda { (key.bytes, (1 + tiles) * status.bytes / 4) } else { (chunks, tiles) };
+        let (counts, starts) = (call.scratch::<u64>(rows * DIGITS)?, call.scratch::<u64>(rows * DIGITS)?);
+        let (by_tile, chunk_tiles) = (call.scratch::<u32>(words * DIGITS)?, chunk_tiles as u32);
+        if is_cuda {
+            type Arguments = (Reads<u8>, u64, u32, u32, Writes<u8>);
+            let (kernel, flip): (Kernel<Arguments>, _) =
+                (program.kernel("sort_totals"), flip_of(key, key.bytes as u32 - 1));
+            call.zero(&counts)?;
+            let arguments = (keys.read(), keys.len() as u64, flip, chunk_tiles, counts.read_write());
+            // SAFETY: a group reads its chunk's part of the keys, and adds atomically to a row of counts for each pass.
+            unsafe { call.queue.launch(&kernel, groups(chunks), arguments) }?;
+            scan::on_device(call, Format::unsigned(8), &counts, &starts, false)?;
+        }
+        Ok(Self { call, program, key, chunk_tiles, chunks, counts, starts, by_tile })
+    }
+
+    /// Submits what a pass over `keys` needs first, and gives the scatter's `BOOKS`.
+    fn of_pass(&self, keys: &Span, pass: u32) -> Result<Vec<AnyArg>> {
+        let Self { call, chunk_tiles, counts, starts, by_tile, .. } = self;
+        if runs_cuda(call.device()) {
+            call.zero(by_tile)?;
+            return Ok(vec![starts.read().into(), by_tile.read_write().into()]);
+        }
+        type Arguments = (Reads<u8>, u64, u32, u32, u32, Writes<u8>, Writes<u8>);
+        let (kernel, flip): (Kernel<Arguments>, _) = (self.program.kernel("sort_count"), flip_of(self.key, pass));
+        let arguments = (keys.read(), keys.len() as u64, pass, flip, *chunk_tiles, by_tile.discard(), counts.discard());
+        // SAFETY: a group reads its chunk's part of the keys, and writes its own counts, for which there is room.
+        unsafe { call.queue.launch(&kernel, groups(self.chunks), arguments) }?;
+        scan::on_device(call, Format::unsigned(8), counts, starts, false)?;
+        Ok(vec![AnyArg::value(&chunk_tiles.to_ne_bytes()), by_tile.read().into(), starts.read().into()])
+    }
 }

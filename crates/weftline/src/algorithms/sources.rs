@@ -35,7 +35,12 @@ impl Files {
             Self::Tree => &[GROUP, TREE],
             Self::Scan => &[GROUP, TREE, include_str!("device/scan.h")],
             Self::Compact => &[GROUP, TREE, include_str!("device/compact.h")],
-            Self::Sort => &[GROUP, include_str!("device/sort.h")],
+            Self::Sort => &[
+                GROUP,
+                include_str!("device/digits.h"),
+                include_str!("device/places.h"),
+                include_str!("device/sort.h"),
+            ],
             Self::Histogram => &[include_str!("device/histogram.h")],
         }
     }

@@ -1,46 +1,4 @@
-// One pass of a radix sort, which orders `Key`s stably by their byte number `pass`, called their digit.
-//
-// A tile is `RUN` keys for each item of a group, and a chunk is `chunk_tiles` tiles. `sort_count` counts each digit in
-// each chunk, a scan of those counts gives their places, and `sort_scatter` moves the keys there. No group waits for
-// another. A group has as many items as there are digits, so item `d` keeps the books of digit `d`.
-
-#define TILE (GROUP_ITEMS * RUN)
-#define DIGITS 256
-
-#define SIGN_BIT ((Key)1 << (8 * sizeof(Key) - 1))
-
-// Digits are in the order of `digit ^ flip`, where `flip` has the sign bit in the pass that sees it. Negative floats are
-// in the reverse order of their other bits.
-FUNCTION u32 digit_of(Key key, u32 pass, u32 flip) {
-    u32 byte = byte_of(sizeof(Key) > 4 ? (u32)((u64)key >> pass / 4 * 32) : (u32)key, pass % 4);
-    return IS_FLOAT && key & SIGN_BIT ? byte ^ (DIGITS - 1) ^ flip : byte;
-}
-
-// What fills the last tile. It has the last digit, so it stays behind the real keys.
-FUNCTION Key padding(u32 flip) {
-    return !IS_FLOAT ? (Key)~(Key)0 : flip ? (Key)SIGN_BIT : (Key)~SIGN_BIT;
-}
-
-// Writes `chunk_counts[digit ^ flip][chunk]`, and in `earlier[tile][digit]` the count over the chunk's earlier tiles.
-KERNEL sort_count(GLOBAL const Key* RESTRICT keys, u64 len, u32 pass, u32 flip, u32 chunk_tiles,
-                  GLOBAL u32* RESTRICT earlier, GLOBAL u64* RESTRICT chunk_counts) {
-    SHARED u32 counts[DIGITS];
-    counts[ITEM] = 0;
-    u64 tiles = (len + TILE - 1) / TILE, first = GROUP * chunk_tiles;
-    u64 end = first + filled(tiles, first, chunk_tiles);
-    for (u64 tile = first; tile < end; tile++) {
-        int left = filled(len, tile * TILE, TILE) - (int)ITEM;
-        Key own[RUN];
-        FOR_RUN(k) own[k] = padding(flip);
-        FOR_FILLED(k, GROUP_ITEMS, left, { own[k] = (keys + tile * TILE + ITEM)[k * GROUP_ITEMS]; })
-        earlier[tile * DIGITS + ITEM] = counts[ITEM];
-        sync_group();
-        FOR_RUN(k) atomic_add(&counts[digit_of(own[k], pass, flip)], 1u);
-        sync_group();
-    }
-    u64 padded = ITEM == DIGITS - 1 && end == tiles ? tiles * TILE - len : 0;
-    chunk_counts[(ITEM ^ flip) * GROUPS + GROUP] = counts[ITEM] - padded;
-}
+// The scatter that moves the keys, and their values, in one pass of the sort.
 
 typedef struct {
     // For each warp and digit: first its count, then the place in the tile of its next key.
@@ -81,9 +39,7 @@ FUNCTION u32 take_place(u32 digit, LOCAL Ranking* ranking) {
 
 // Sorts a tile in group memory, so that each digit's keys are then written side by side. A value is `WORDS` of the
 // type `Word`, which follow one by one.
-KERNEL sort_scatter(u64 len, u32 pass, u32 flip, u32 chunk_tiles, GLOBAL const u32* RESTRICT earlier,
-                    GLOBAL const u64* RESTRICT chunk_places, GLOBAL const Key* RESTRICT keys,
-                    GLOBAL Key* RESTRICT sorted_keys
+KERNEL sort_scatter(u64 len, u32 pass, u32 flip, BOOKS, GLOBAL const Key* RESTRICT keys, GLOBAL Key* RESTRICT sorted_keys
 #if WORDS
                     , GLOBAL const Word* RESTRICT values, GLOBAL Word* RESTRICT sorted_values
 #endif
@@ -93,7 +49,7 @@ KERNEL sort_scatter(u64 len, u32 pass, u32 flip, u32 chunk_tiles, GLOBAL const u
     // For each digit, what turns a place in the tile into a place in the output.
     SHARED u64 offsets[DIGITS];
     SHARED ScanRoom room;
-    u64 start = GROUP * TILE;
+    u64 tile = take_tile(), start = tile * TILE;
 
     // A warp has a stretch of the tile, and takes 32 keys of it at a time.
     u32 first = WARP * 32 * RUN + LANE;
@@ -101,8 +57,7 @@ KERNEL sort_scatter(u64 len, u32 pass, u32 flip, u32 chunk_tiles, GLOBAL const u
     Key own[RUN];
     FOR_RUN(k) own[k] = padding(flip);
     FOR_FILLED(k, 32, left_in_warp, { own[k] = (keys + start + first)[32 * k]; })
-    u32 chunks = ((u32)GROUPS + chunk_tiles - 1) / chunk_tiles;
-    u64 target = chunk_places[(ITEM ^ flip) * chunks + (u32)GROUP / chunk_tiles] + earlier[GROUP * DIGITS + ITEM];
+    u64 target = known_place(tile);
     UNROLL for (u32 digit = 0; digit < DIGITS; digit += 32) {
         ranking.places[WARP][digit + LANE] = 0;
 #if !CUDA
@@ -118,6 +73,7 @@ KERNEL sort_scatter(u64 len, u32 pass, u32 flip, u32 chunk_tiles, GLOBAL const u
     if (ITEM == 0) same_pass = pass;
     u32 total = 0;
     UNROLL for (u32 warp = 0; warp < WARPS; warp++) total += ranking.places[warp][ITEM];
+    announce(tile, total);
     u32 next = scan_group(total, &room).before;
     offsets[ITEM] = target - next;
     UNROLL for (u32 warp = 0; warp < WARPS; warp++) {
@@ -133,6 +89,8 @@ KERNEL sort_scatter(u64 len, u32 pass, u32 flip, u32 chunk_tiles, GLOBAL const u
         places[k] = take_place(digit_of(own[k], pass, flip), &ranking);
         staged[places[k]] = own[k];
     }
+    // As late as can be, so that the earlier tiles have had time.
+    offsets[ITEM] += awaited_place(tile, total);
     sync_group();
     u32 digits[RUN];
     FOR_FILLED(k, GROUP_ITEMS, left, {
