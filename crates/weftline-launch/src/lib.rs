@@ -15,6 +15,7 @@
 
 mod check;
 mod choose;
+#[doc(hidden)]
 pub mod switch;
 mod violation;
 

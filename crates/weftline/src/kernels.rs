@@ -17,8 +17,9 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! No such kernel can race or touch memory outside its arguments. It gives the same bits on every device, and an index
-//! out of bounds fails its task with the file and the line. `docs/kernels.md` is the language's reference.
+//! No such kernel can race or touch memory outside its arguments, and an index out of bounds fails its task with the file
+//! and the line. It gives the same bits on every device, but for `sin`, `exp` and their like, the order of atomics, and a
+//! few corners of floating point. `docs/kernels.md` lists those, and is the language's reference.
 
 /// Implements [`Data`](trait@Data) for a struct of such types, or for an enum whose variants have no fields.
 pub use weftline_macros::Data;

@@ -6,7 +6,7 @@ use crate::api::composite::Call;
 use crate::kernels::Number;
 use crate::{ErrorKind, Result};
 
-/// An integer type that counts and positions can be written in: those of 32 and 64 bits.
+/// An integer type that counts and positions can be written in: those of 32 and 64 bits. Sealed.
 pub trait Count: Number {}
 impl Count for u32 {}
 impl Count for i32 {}

@@ -160,7 +160,8 @@ impl Queue {
     }
 
     /// This same queue, whose [`run`](Self::run) gives each of `devices` an equal part of a grid's first dimension. The
-    /// results are the same as on one device. Other commands, and kernels with atomics, use the first device.
+    /// results are the same as on one device, [as far as devices agree](crate::kernels). Other commands, and kernels with
+    /// atomics, use the first device.
     ///
     /// ```
     /// use weftline::prelude::*;

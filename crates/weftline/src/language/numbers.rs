@@ -82,6 +82,7 @@ pub trait Integer:
 }
 
 /// None of these takes `self`, so that none competes with a method of the same name.
+#[doc(hidden)]
 pub trait Arithmetic: Copy {
     /// What `Min` and `Max` start from.
     const IDENTITIES: [Self; 2];

@@ -1,9 +1,9 @@
 use weftline::prelude::*;
 
-use super::matmul::matmul;
-use super::softmax::softmax;
-use super::transpose::transpose;
 use super::{matrix, start};
+use weftline_examples::matmul::matmul;
+use weftline_examples::softmax::softmax;
+use weftline_examples::transpose::transpose;
 
 fn product(a: &[f32], b: &[f32], [rows, inner, columns]: [usize; 3]) -> Vec<f32> {
     let element =

@@ -88,7 +88,7 @@ fn targets_of_the_wrong_shape_are_refused() -> Result<()> {
     let out = runtime.zeros(4)?.shaped([2, 2])?;
     refused(queue.run(unequal(&out)), ErrorKind::Unsupported, "the same length");
     refused(
-        queue.run(super::transpose::transpose(&runtime.zeros(4)?, &runtime.zeros(4)?)),
+        queue.run(weftline_examples::transpose::transpose(&runtime.zeros(4)?, &runtime.zeros(4)?)),
         ErrorKind::LengthMismatch,
         "2 dimensions",
     );

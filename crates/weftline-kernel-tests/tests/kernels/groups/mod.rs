@@ -2,10 +2,7 @@
 
 mod examples;
 mod faults;
-mod matmul;
 mod phases;
-mod softmax;
-mod transpose;
 
 use weftline::prelude::*;
 

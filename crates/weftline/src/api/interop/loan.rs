@@ -151,6 +151,7 @@ impl Loan {
     }
 
     /// Whether the work that the loan follows has been sent to its CUDA device.
+    #[doc(hidden)]
     pub fn is_sent(&self) -> bool {
         self.sent.point.get().is_some()
     }

@@ -1,1 +1,0 @@
-../../../../weftline-examples/src/transpose.rs
