@@ -385,14 +385,22 @@ impl OpenClLane {
         let width = if (offset | len).is_multiple_of(4) { 4 } else { usize::from(pattern.width) };
         let word = u32::from_ne_bytes(pattern.bytes);
         let bytes = (&raw const word).cast();
-        // SAFETY: the caller's promise; the driver copies the pattern before it returns.
-        unsafe {
-            if self.uses_svm {
-                call!(api.clEnqueueSVMMemFill(queue, to.address(), bytes, width, len, 0, null(), event))
-            } else {
-                call!(api.clEnqueueFillBuffer(queue, buffers::handle(to), bytes, width, offset, len, 0, null(), event))
+        // NVIDIA's driver has left the end of a fill of over 2³² bytes unwritten. The queue is in order, so the last piece's
+        // event stands for all.
+        const PIECE_BYTES: usize = 1 << 31;
+        (0..len.max(1)).step_by(PIECE_BYTES).try_for_each(|done| {
+            let piece = PIECE_BYTES.min(len - done);
+            let event = if done + piece == len { event } else { std::ptr::null_mut() };
+            // SAFETY: the caller's promise; the driver copies the pattern before it returns.
+            unsafe {
+                if self.uses_svm {
+                    call!(api.clEnqueueSVMMemFill(queue, to.address() + done, bytes, width, piece, 0, null(), event))
+                } else {
+                    let (buffer, offset) = (buffers::handle(to), offset + done);
+                    call!(api.clEnqueueFillBuffer(queue, buffer, bytes, width, offset, piece, 0, null(), event))
+                }
             }
-        }
+        })
     }
 
     unsafe fn copy(&self, route: Route, from: &Region, to: &Region, event: *mut Handle) -> ClResult {
