@@ -53,8 +53,11 @@ pub(crate) fn check(
     };
     if let Some(at) = kernel.parameters.iter().find(|it| matches!(it.kind, Kind::At { rank: wanted } if wanted != rank))
     {
-        let message =
-            format_args!("the grid is {:?}, but `{}` has another number of dimensions", shown(&shape), at.name);
+        let message = format_args!(
+            "the grid is {:?}, but `{}` has another number of dimensions; give the data a shape with `shaped`",
+            shown(&shape),
+            at.name
+        );
         return Err(refusal(label, ErrorKind::LengthMismatch, message));
     }
     let limit = if kernel.group_items().is_some() { MOST_GROUPS } else { MOST_ITEMS };
