@@ -19,7 +19,7 @@ pub struct Line<'a> {
 /// A kernel's parameter, or a pair of one and the rest. Each takes one of the operands that it is given, in order.
 ///
 /// # Safety
-/// It touches only what its [`Signature`] declares, as the types that its `Given` guarantees.
+/// It touches only what its `Signature` declares, as the types that its `Given` guarantees.
 #[allow(missing_docs, private_interfaces, reason = "only generated code names it")]
 pub unsafe trait Parameters: 'static {
     const COUNT: usize = 1;
