@@ -3,7 +3,7 @@
 //! 1. The `#[kernel]` macro writes a function's [`syntax`] as static data, and rustc infers its types.
 //! 2. [`lower`] checks that syntax, inlines every call and adds every check that can fault, which gives a [`Kernel`].
 //! 3. The runtime arranges one or more calls of kernels as a [`pass::Pass`]: what one launch does.
-//! 4. [`print`] writes a pass in CUDA or OpenCL C.
+//! 4. [`print()`] writes a pass in CUDA or OpenCL C.
 
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the runtime uses this crate")]
