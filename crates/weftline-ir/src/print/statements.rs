@@ -92,6 +92,10 @@ impl Unit {
         body.place_declarations();
         body.text.open(format!("FUNCTION bool {function}({})", parameters.join(", ")));
         body.block(&kernel.body);
+        if kernel.group_items().is_some() && !body.unit.is_cuda() {
+            // Without it, PoCL 3.1 has been seen to skip items of a last phase that has a ragged edge.
+            body.text.line("BARRIER();");
+        }
         body.text.line("return true;");
         body.text.close();
         let text = body.text;
