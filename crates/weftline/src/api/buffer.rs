@@ -146,13 +146,13 @@ impl<T: Element> Buffer<T> {
     ///
     /// A buffer whose first host access is whole keeps that host address until it is dropped, provided that no
     /// [`Snapshot`] of it is alive when it is next written or fetched, and that bytes in use are not discarded on the
-    /// host.
+    /// host. For that, once such a guard has been taken, a host read may also wait for earlier readers.
     ///
     /// # Errors
     /// The same, with the buffer.
     #[track_caller]
     pub fn into_host_read_write(self, range: impl RangeBounds<usize>) -> Result<OwnedHostWrite<T>, (Self, Error)> {
-        let open = self.open(range, Mode::ReadWrite);
+        let open = self.open(range, Mode::ReadWrite).inspect(|_| self.core.keep_host_address());
         OwnedHostWrite::new(self, open)
     }
 
@@ -162,7 +162,7 @@ impl<T: Element> Buffer<T> {
     /// The same, with the buffer.
     #[track_caller]
     pub fn into_host_discard_write(self, range: impl RangeBounds<usize>) -> Result<OwnedHostWrite<T>, (Self, Error)> {
-        let open = self.open(range, Mode::Discard);
+        let open = self.open(range, Mode::Discard).inspect(|_| self.core.keep_host_address());
         OwnedHostWrite::new(self, open)
     }
 

@@ -16,6 +16,11 @@ const RUN_AHEAD_BLOCKS: usize = 64;
 const RUN_AHEAD_BYTES: usize = 16 << 20;
 
 impl Planner {
+    /// From now on, the buffer's reads on the host take no other block to avoid a wait.
+    pub fn keep_reads_at_home(&mut self, buffer: BufferId) {
+        self.buffers[buffer].reads_at_home = true;
+    }
+
     /// Whether `op` is unfinished, and may stay so for longer than it takes to move data that is ready.
     pub(super) fn may_last(&self, op: OpId, schedule: &impl Schedule) -> bool {
         schedule.status(op) == Status::Pending
@@ -63,7 +68,8 @@ impl Planner {
         purpose: Purpose,
         schedule: &impl Schedule,
     ) -> bool {
-        if span.mode != Mode::Read {
+        let buffer = &self.buffers[span.buffer];
+        if span.mode != Mode::Read || buffer.reads_at_home && buffer.home == Some(id) {
             return false;
         }
         let may_run_ahead = span.memory == MemoryId::HOST

@@ -237,6 +237,8 @@ struct Buffer {
     /// The whole host block that writes go to, so that the buffer's address lasts. Reads that avoid it for a while do not
     /// displace it; a snapshot in the way of a write does, and so does a discard of bytes in use.
     home: Option<BlockId>,
+    /// Whether reads wait for `home` too, since a binding has been promised one address for all its accesses.
+    reads_at_home: bool,
     host_write: Option<Caller>,
     /// The block in memory that other code owns, if there is one.
     imported: Option<BlockId>,
@@ -290,6 +292,7 @@ impl Planner {
             holders: RangeMap::new(0..len, Holders::zeros()),
             blocks: BlockSet::new(len),
             home: None,
+            reads_at_home: false,
             host_write: None,
             imported: None,
             loans: Vec::new(),
