@@ -67,8 +67,9 @@ fn temporaries_cost_one_upload_one_launch_and_one_download() {
 fn temporaries_are_clean_under_valgrind() {
     for mode in MODES {
         let program = Program::as_shine_builds("tests/c/temporary.c", mode);
-        // This fills the caches, since compiling under valgrind takes minutes.
-        succeed(&mut program.command());
+        // This fills the caches: under memcheck, compiling takes minutes and LLVM leaks. It too runs under valgrind,
+        // which hides AVX-512, as PoCL keeps a kernel for each kind of processor.
+        succeed(program.launcher("valgrind").args(["--quiet", "--tool=none"]).arg(program.path()));
         let mut valgrind = program.launcher("valgrind");
         valgrind.args(["--quiet", "--error-exitcode=9", "--fair-sched=yes", "--leak-check=full"]);
         // Hash tables that last as long as the process point into their blocks, and so count as possibly lost.
