@@ -14,7 +14,7 @@ pub(super) const MOST_BINS: usize = 1 << 31;
 ///
 /// That ratio is `whole`, and a fraction of 128 bits in `high` and `low`, rounded up. The excess is then below 2⁻¹²⁸, and
 /// times an offset below 2⁻⁶⁴, while a product that is no integer lies at least `1 / (span + 1)` below the next.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub(super) struct Integers {
     /// Its bits, so that signed and unsigned values are treated alike.
@@ -69,7 +69,7 @@ impl Integers {
 /// out next to an edge, so the value is then compared with the edges themselves.
 macro_rules! floats {
     ($name:ident, $float:ty) => {
-        #[derive(Debug, Clone, Copy, Pod, Zeroable)]
+        #[derive(Debug, Clone, Copy)]
         #[repr(C)]
         pub(super) struct $name {
             /// The least and the greatest value in the range.
@@ -119,6 +119,17 @@ macro_rules! floats {
 }
 floats!(Singles, f32);
 floats!(Doubles, f64);
+
+/// By hand, since bytemuck's derive would have every user build a second parser of Rust.
+macro_rules! plain_data {
+    ($($name:ident)*) => {$(
+        // SAFETY: it holds only numbers.
+        unsafe impl Zeroable for $name {}
+        // SAFETY: they are of one type and laid out as in C, so there is no padding.
+        unsafe impl Pod for $name {}
+    )*};
+}
+plain_data!(Integers Singles Doubles);
 
 /// The bytes of the struct for this format, or what is wrong with the range.
 pub(super) fn encode(format: Format, bounds: [Bound<u64>; 2], bins: usize) -> Result<Vec<u8>, &'static str> {

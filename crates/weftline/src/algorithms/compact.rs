@@ -27,11 +27,12 @@ pub fn compact<T: Element, F: Number, C: Count>(
     count: impl DataArg<C>,
 ) -> Result<Event> {
     let data = [Operand::read(from), Operand::read(flags), Operand::updated(to), Operand::overwritten(count)];
-    submit(queue, data, Words::of::<T>(), Format::of::<F>(), Format::of::<C>())
+    submit::<F>(queue, data, Words::of::<T>(), Format::of::<C>())
 }
 
 #[track_caller]
-fn submit(queue: &Queue, data: [Operand; 4], element: Words, flag: Format, counter: Format) -> Result<Event> {
+fn submit<F: Number>(queue: &Queue, data: [Operand; 4], element: Words, counter: Format) -> Result<Event> {
+    let flag = Format::of::<F>();
     Call::submit(queue, "compact", data, |call, [from, flags, to, count]| {
         call.check_same_length(("from", from), ("flags", flags))?;
         call.check_same_length(("from", from), ("to", to))?;
@@ -46,7 +47,7 @@ fn submit(queue: &Queue, data: [Operand; 4], element: Words, flag: Format, count
         if !runs_c(call.device()) {
             type Arguments = (Reads<u8>, Reads<u8>, Writes<u8>, Writes<u8>);
             let kernel = HostKernel::<Arguments>::new("compact", flag, move |(from, flags, to, count)| {
-                host::compact(from, flags, flag.bytes, mask, to, count);
+                host::compact::<F>(from, flags, mask, to, count);
             });
             return kernel.launch(call, (from.read(), flags.read(), to.read_write(), count.discard()));
         }

@@ -1,4 +1,4 @@
-//! Types as run-time values, so that an algorithm's code is compiled once for all the types that it treats alike.
+//! Types as run-time values, so that a device's code is compiled once for all the types that it treats alike.
 
 use std::any::TypeId;
 

@@ -34,7 +34,7 @@ pub fn histogram<T: Number, C: Count>(
 ) -> Result<Event> {
     let bounds = [range.start_bound(), range.end_bound()];
     let range = Range { bits: bounds.map(|bound| bound.cloned().map(bits_of)), text: &|| describe(bounds) };
-    submit(queue, [Operand::read(from), Operand::overwritten(bins)], range, Format::of::<T>(), Format::of::<C>())
+    submit::<T>(queue, [Operand::read(from), Operand::overwritten(bins)], range, Format::of::<C>())
 }
 
 struct Range<'a> {
@@ -52,7 +52,8 @@ fn describe<T: Number>(bounds: [Bound<&T>; 2]) -> String {
 }
 
 #[track_caller]
-fn submit(queue: &Queue, data: [Operand; 2], range: Range<'_>, format: Format, counter: Format) -> Result<Event> {
+fn submit<T: Number>(queue: &Queue, data: [Operand; 2], range: Range<'_>, counter: Format) -> Result<Event> {
+    let format = Format::of::<T>();
     Call::submit(queue, "histogram", data, |call, [from, counts]| {
         let bins = counts.len();
         if !(1..=MOST_BINS).contains(&bins) {
@@ -73,7 +74,7 @@ fn submit(queue: &Queue, data: [Operand; 2], range: Range<'_>, format: Format, c
             let kernel =
                 HostKernel::<Arguments>::new("histogram", format, move |(from, binning, counts, count_bytes)| {
                     let AnyView::Value(binning) = binning else { unreachable!("it was given as a value") };
-                    host::histogram(format, from, binning, counts, count_bytes as usize);
+                    host::histogram::<T>(format, from, binning, counts, count_bytes as usize);
                 });
             return kernel
                 .launch(call, (from.read(), AnyArg::value(&binning), counts.read_write(), counter.bytes as u32));

@@ -17,7 +17,7 @@ use crate::{Event, Kernel, Queue, Reads, Result, Writes};
 /// [`Queue::copy`].
 #[track_caller]
 pub fn inclusive_scan<T: Number>(queue: &Queue, from: impl DataArg<T>, to: impl DataArg<T>) -> Result<Event> {
-    scan(queue, "inclusive_scan", Format::of::<T>(), [Operand::read(from), Operand::overwritten(to)], true)
+    scan::<T>(queue, "inclusive_scan", [Operand::read(from), Operand::overwritten(to)], true)
 }
 
 /// As [`inclusive_scan`], with the sum of the elements before each position. The first is zero.
@@ -26,11 +26,12 @@ pub fn inclusive_scan<T: Number>(queue: &Queue, from: impl DataArg<T>, to: impl 
 /// The same.
 #[track_caller]
 pub fn exclusive_scan<T: Number>(queue: &Queue, from: impl DataArg<T>, to: impl DataArg<T>) -> Result<Event> {
-    scan(queue, "exclusive_scan", Format::of::<T>(), [Operand::read(from), Operand::overwritten(to)], false)
+    scan::<T>(queue, "exclusive_scan", [Operand::read(from), Operand::overwritten(to)], false)
 }
 
 #[track_caller]
-fn scan(queue: &Queue, name: &'static str, format: Format, data: [Operand; 2], is_inclusive: bool) -> Result<Event> {
+fn scan<T: Number>(queue: &Queue, name: &'static str, data: [Operand; 2], is_inclusive: bool) -> Result<Event> {
+    let format = Format::of::<T>();
     Call::submit(queue, name, data, |call, [from, to]| {
         call.check_same_length(("from", from), ("to", to))?;
         format.check_arithmetic(call)?;
@@ -38,7 +39,7 @@ fn scan(queue: &Queue, name: &'static str, format: Format, data: [Operand; 2], i
             return on_device(call, format, from, to, is_inclusive);
         }
         let kernel = HostKernel::<(Reads<u8>, Writes<u8>)>::new(name, format, move |(from, to)| {
-            host::scan(format, run_of(format), from, to, is_inclusive);
+            host::scan::<T>(run_of(format), from, to, is_inclusive);
         });
         kernel.launch(call, (from.read(), to.discard()))
     })

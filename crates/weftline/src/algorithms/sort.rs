@@ -18,7 +18,7 @@ const MOST_CHUNKS: usize = 4096;
 /// As for [`Queue::fill`]. On CUDA and OpenCL, a second copy of the keys must fit beside them.
 #[track_caller]
 pub fn sort<K: Number>(queue: &Queue, keys: impl DataArg<K>) -> Result<Event> {
-    sort_keys(queue, Operand::updated(keys), Format::of::<K>())
+    sort_keys::<K>(queue, Operand::updated(keys))
 }
 
 /// Sorts `keys` as [`sort`] does, and moves each of `values` with its key. Equal keys keep their order.
@@ -31,21 +31,24 @@ pub fn sort_by_key<K: Number, V: Element>(
     keys: impl DataArg<K>,
     values: impl DataArg<V>,
 ) -> Result<Event> {
-    sort_pairs(queue, [Operand::updated(keys), Operand::updated(values)], Format::of::<K>(), Words::of::<V>())
+    sort_pairs::<K>(queue, [Operand::updated(keys), Operand::updated(values)], Words::of::<V>())
 }
 
 #[track_caller]
-fn sort_keys(queue: &Queue, keys: Operand, key: Format) -> Result<Event> {
+fn sort_keys<K: Number>(queue: &Queue, keys: Operand) -> Result<Event> {
+    let key = Format::of::<K>();
     Call::submit(queue, "sort", [keys], |call, [keys]| {
         if runs_c(call.device()) {
             return radix_sort(call, &[keys], key, Words::NONE);
         }
-        HostKernel::<Writes<u8>>::new("sort", key, move |keys| host::sort(key, keys)).launch(call, keys.read_write())
+        HostKernel::<Writes<u8>>::new("sort", key, move |keys| host::sort::<K>(key, keys))
+            .launch(call, keys.read_write())
     })
 }
 
 #[track_caller]
-fn sort_pairs(queue: &Queue, data: [Operand; 2], key: Format, value: Words) -> Result<Event> {
+fn sort_pairs<K: Number>(queue: &Queue, data: [Operand; 2], value: Words) -> Result<Event> {
+    let key = Format::of::<K>();
     Call::submit(queue, "sort_by_key", data, |call, [keys, values]| {
         call.check_same_length(("keys", keys), ("values", values))?;
         if runs_c(call.device()) {
@@ -53,7 +56,7 @@ fn sort_pairs(queue: &Queue, data: [Operand; 2], key: Format, value: Words) -> R
         }
         type Arguments = (Writes<u8>, Writes<u8>, Writes<u8>, Writes<u8>);
         let kernel = HostKernel::<Arguments>::new("sort_by_key", key, move |(keys, values, pairs, spare)| {
-            host::sort_by_key(key, keys, values, pairs, spare);
+            host::sort_by_key::<K>(key, keys, values, pairs, spare);
         });
         let (pairs, spare) = (call.scratch::<host::Pair>(keys.len())?, call.scratch_like(values)?);
         kernel.launch(call, (keys.read_write(), values.read_write(), pairs.discard(), spare.discard()))

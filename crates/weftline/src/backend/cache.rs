@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Part of every key. Change it when any back end changes what it stores.
-const FORMAT: &[u8] = b"weftline kernel 3";
+const FORMAT: &[u8] = b"weftline kernel 4";
 /// Tells entries from the user's own files, which the folder may hold too.
 const SUFFIX: &str = ".weftline-kernel";
 

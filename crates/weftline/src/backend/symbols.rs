@@ -33,8 +33,8 @@ macro_rules! symbols {
                 // SAFETY: each type is the one in the library's header, and the library stays loaded.
                 unsafe {
                     Ok(Self {
-                        $($name: *library.get(stringify!($name)).map_err(|_| concat!("it lacks ", stringify!($name)))?,)*
-                        $($maybe: library.get(stringify!($maybe)).ok().map(|symbol| *symbol),)*
+                        $($name: $crate::backend::symbols::function(library, stringify!($name)).ok_or(concat!("it lacks ", stringify!($name)))?,)*
+                        $($maybe: $crate::backend::symbols::function(library, stringify!($maybe)),)*
                     })
                 }
             }
@@ -56,6 +56,19 @@ macro_rules! symbols {
     };
 }
 pub(super) use symbols;
+
+/// Looks every function up as one type, so that libloading's generic code is compiled once.
+///
+/// # Safety
+/// `F` is a pointer to a function of the symbol's own type.
+pub(super) unsafe fn function<F>(library: &'static Library, name: &str) -> Option<F> {
+    const { assert!(size_of::<F>() == size_of::<unsafe extern "C" fn()>()) };
+    // SAFETY: the caller's promise, and the library stays loaded.
+    unsafe {
+        let Ok(symbol) = library.get::<unsafe extern "C" fn()>(name) else { return None };
+        Some(std::mem::transmute_copy(&*symbol))
+    }
+}
 
 /// Opens a driver's library for good: its threads and exit handlers outlive any owner that we could give it.
 pub(super) fn open(name: impl AsRef<OsStr>) -> Result<&'static Library, String> {

@@ -1,6 +1,5 @@
 //! A list of tasks that is submitted whole or not at all: a group once, a graph any number of times.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -252,7 +251,10 @@ impl Segment {
             patches.extend(task.params.iter().map(|(bytes, _)| Patch { command: index, bytes: bytes.clone() }));
         }
         let fused = tasks.iter().zip(unfused).filter(|(_, calls)| !calls.is_empty()).map(|(task, _)| task.label.name);
-        let fused = Vec::from_iter(BTreeSet::from_iter(fused).into_iter().take(NAMED_LAUNCHES));
+        let mut fused = Vec::from_iter(fused);
+        fused.sort_unstable();
+        fused.dedup();
+        fused.truncate(NAMED_LAUNCHES);
         Some(Self {
             name: (!fused.is_empty()).then(|| interned(&format!("replay with {}", fused.join(", ")))),
             spans,

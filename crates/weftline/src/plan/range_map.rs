@@ -239,7 +239,8 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         };
         self.cut(runs, start + len);
         let starts: SmallVec<[usize; 4]> = runs.range(start..start + len).map(|(start, _)| *start).collect();
-        let taken = starts.into_iter().filter_map(|from| Some((from - start, runs.remove(&from)?))).collect();
+        let mut taken = BTreeMap::new();
+        taken.extend(starts.into_iter().filter_map(|from| Some((from - start, runs.remove(&from)?))));
         let mut row = Self { interval: 0..pitch, runs: Runs::Many(BTreeMap::new()) };
         row.put_runs(taken, 0..pitch);
         runs.insert(start, Run::Band(Box::new(row)));
@@ -270,7 +271,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
 
     fn take_runs(&mut self) -> BTreeMap<usize, Run<V>> {
         match std::mem::replace(&mut self.runs, Runs::Many(BTreeMap::new())) {
-            Runs::One(value) => BTreeMap::from([(self.interval.start, Run::Plain(value))]),
+            Runs::One(value) => map_of(self.interval.start, Run::Plain(value)),
             Runs::Many(runs) => runs,
         }
     }
@@ -305,7 +306,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         self.runs = match runs.len() {
             1 => match runs.pop_first().expect("one run") {
                 (_, Run::Plain(value)) => Runs::One(value),
-                band => Runs::Many(BTreeMap::from([band])),
+                (start, band) => Runs::Many(map_of(start, band)),
             },
             _ => Runs::Many(runs),
         };
@@ -329,6 +330,13 @@ impl<V: Clone + PartialEq> Run<V> {
             *self = row.take_runs().into_values().next().expect("one run");
         }
     }
+}
+
+/// `BTreeMap::from` and `collect` would compile a sort and a bulk loader for each `V`.
+fn map_of<V>(start: usize, run: V) -> BTreeMap<usize, V> {
+    let mut runs = BTreeMap::new();
+    runs.insert(start, run);
+    runs
 }
 
 fn run_at<V>(runs: &BTreeMap<usize, V>, position: usize) -> (usize, &V) {

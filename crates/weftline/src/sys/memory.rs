@@ -17,6 +17,12 @@ impl Pages {
     }
 }
 
+#[cfg(target_os = "linux")]
+fn page_size() -> usize {
+    // SAFETY: it only reads a setting, which every Linux has.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Asks that the huge pages which lie wholly inside this memory be given as such: one fault then does the work of
 /// hundreds. It changes no contents, and only Linux listens.
 pub(crate) fn ask_for_huge_pages(start: *const u8, bytes: usize) {
@@ -27,10 +33,10 @@ pub(crate) fn ask_for_huge_pages(start: *const u8, bytes: usize) {
         // From the first ordinary page, since advice for a part of a mapping splits it.
         #[cfg(target_os = "linux")]
         {
-            let skipped = start.align_offset(rustix::param::page_size());
+            let skipped = start.align_offset(page_size());
             let first = start.wrapping_add(skipped).cast_mut().cast();
             // SAFETY: this advice changes neither contents nor rights, and is refused for what is not mapped.
-            let _ = unsafe { rustix::mm::madvise(first, bytes - skipped, rustix::mm::Advice::LinuxHugepage) };
+            unsafe { libc::madvise(first, bytes - skipped, libc::MADV_HUGEPAGE) };
         }
     }
 }
@@ -43,12 +49,12 @@ pub(crate) fn ask_for_huge_pages(start: *const u8, bytes: usize) {
 pub(crate) unsafe fn initialise_heap(start: NonNull<u8>, bytes: usize) {
     #[cfg(target_os = "linux")]
     {
-        let page = rustix::param::page_size();
+        let page = page_size();
         let head = start.align_offset(page).min(bytes);
-        let (whole, advice) = ((bytes - head) / page * page, rustix::mm::Advice::LinuxDontNeed);
+        let whole = (bytes - head) / page * page;
         // SAFETY: all three parts lie inside the caller's memory, whose contents are of no use yet.
         unsafe {
-            if whole > 0 && rustix::mm::madvise(start.add(head).as_ptr().cast(), whole, advice).is_ok() {
+            if whole > 0 && libc::madvise(start.add(head).as_ptr().cast(), whole, libc::MADV_DONTNEED) == 0 {
                 start.write_bytes(0, head);
                 return start.add(head + whole).write_bytes(0, bytes - head - whole);
             }
@@ -61,7 +67,12 @@ pub(crate) unsafe fn initialise_heap(start: NonNull<u8>, bytes: usize) {
 /// The machine's memory and swap space. Linux is asked directly, since `sysinfo` needs `/proc` there.
 #[cfg(target_os = "linux")]
 pub(crate) fn memory_bytes() -> usize {
-    let system = rustix::system::sysinfo();
+    // SAFETY: the struct holds only integers, and the call only fills it. With a valid address it cannot fail.
+    let system = unsafe {
+        let mut system = std::mem::zeroed();
+        libc::sysinfo(&mut system);
+        system
+    };
     (system.totalram as usize).saturating_add(system.totalswap as usize).saturating_mul(system.mem_unit as usize)
 }
 

@@ -86,8 +86,13 @@ impl Text {
     }
 
     pub fn string(&mut self, text: &str) -> &mut Self {
-        serde_json::to_writer(&mut self.0, text).expect("a string can always be written to memory");
-        self
+        let mut rest = text.as_bytes();
+        self.raw("\"");
+        while let Some(at) = rest.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
+            self.raw(&rest[..at]).raw(format!("\\u{:04x}", rest[at]));
+            rest = &rest[at + 1..];
+        }
+        self.raw(rest).raw("\"")
     }
 
     #[inline]

@@ -5,8 +5,9 @@ use rayon::prelude::*;
 use super::{Bits, GRAIN, copy_element, for_size, typed};
 
 /// There is at least one flag. One is set if it has any of the bits in `mask`.
-pub fn compact(from: &[u8], flags: &[u8], flag_bytes: usize, mask: u64, mut to: &mut [u8], count: &mut [u8]) {
-    let (size, pack) = (from.len() / (flags.len() / flag_bytes), for_size!(flag_bytes, pack));
+pub fn compact<F>(from: &[u8], flags: &[u8], mask: u64, mut to: &mut [u8], count: &mut [u8]) {
+    let flag_bytes = size_of::<F>();
+    let (size, pack) = (from.len() / (flags.len() / flag_bytes), for_size!(F, pack));
     let chunks: Vec<Vec<u64>> = flags.par_chunks(GRAIN * flag_bytes).map(|flags| pack(flags, mask)).collect();
     let counts = chunks.iter().map(|words| words.iter().map(|word| word.count_ones() as usize).sum::<usize>());
     let pieces: Vec<&mut [u8]> =

@@ -31,7 +31,7 @@ impl Counts<'_> {
 }
 
 /// Adds to `counts`, whose elements have `count_bytes`. `binning` is from [`encode`](crate::algorithms::binning::encode).
-pub fn histogram(format: Format, from: &[u8], binning: &[u8], counts: &mut [u8], count_bytes: usize) {
+pub fn histogram<T>(format: Format, from: &[u8], binning: &[u8], counts: &mut [u8], count_bytes: usize) {
     let mut counts = if count_bytes == 4 { Counts::Narrow(typed_mut(counts)) } else { Counts::Wide(typed_mut(counts)) };
     let bins = counts.len();
     match (format.is_float(), format.bytes) {
@@ -44,11 +44,12 @@ pub fn histogram(format: Format, from: &[u8], binning: &[u8], counts: &mut [u8],
             count(typed(from), &mut counts, |value| binning.bin_of(value, bins));
         }
         (false, 1) => count_bytes_by_value(from, pod_read_unaligned(binning), &mut counts),
-        (false, bytes) => for_size!(bytes, count_integers)(from, pod_read_unaligned(binning), &mut counts),
+        (false, _) => for_size!(T, count_integers)(from, pod_read_unaligned(binning), &mut counts),
     }
 }
 
 /// Bytes have so few values that each is binned only once.
+#[inline]
 fn count_bytes_by_value(from: &[u8], binning: Integers, counts: &mut Counts<'_>) {
     let mut by_value = [0; 256];
     count(from, &mut Counts::Wide(&mut by_value), |value| Some(value.into()));

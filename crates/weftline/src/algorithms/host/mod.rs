@@ -1,4 +1,7 @@
 //! The algorithms in Rust, for the host and simulated devices. They take bytes, which are aligned for their format.
+//!
+//! Each is generic, so that only a program which calls it pays for compiling it. With rayon's code for every size of
+//! number, they would be a sixth of this library's.
 
 mod compact;
 mod histogram;
@@ -32,15 +35,17 @@ macro_rules! bits {
 }
 bits!(u8 u16 u32 u64);
 
-/// Picks the instance of a function that is generic over [`Bits`] for a size in bytes.
+/// Picks the instance of a function that is generic over [`Bits`] for the size of a type. The others are not compiled.
 macro_rules! for_size {
-    ($bytes:expr, $function:ident) => {
-        match $bytes {
-            1 => $function::<u8>,
-            2 => $function::<u16>,
-            4 => $function::<u32>,
-            _ => $function::<u64>,
-        }
+    ($number:ty, $function:ident) => {
+        (const {
+            match size_of::<$number>() {
+                1 => $function::<u8>,
+                2 => $function::<u16>,
+                4 => $function::<u32>,
+                _ => $function::<u64>,
+            }
+        })
     };
 }
 use for_size;

@@ -20,8 +20,8 @@ fn key_of(format: Format, rank: u64) -> u64 {
     rank ^ if is_reversed { format.all_bits() } else { format.sign_bit() }
 }
 
-pub fn sort(format: Format, keys: &mut [u8]) {
-    for_size!(format.bytes, sort_as)(format, keys);
+pub fn sort<K>(format: Format, keys: &mut [u8]) {
+    for_size!(K, sort_as)(format, keys);
 }
 
 /// Equal keys have the same bits, so nothing can tell that this sort is unstable.
@@ -38,10 +38,10 @@ fn change_all<K: Bits>(keys: &mut [K], change: impl Fn(u64) -> u64 + Sync) {
 }
 
 /// `pairs` has room for a [`Pair`] for each key, and `spare` for the values.
-pub fn sort_by_key(format: Format, keys: &mut [u8], values: &mut [u8], pairs: &mut [u8], spare: &mut [u8]) {
+pub fn sort_by_key<K>(format: Format, keys: &mut [u8], values: &mut [u8], pairs: &mut [u8], spare: &mut [u8]) {
     let pairs = typed_mut::<Pair>(pairs);
     let Some(size) = values.len().checked_div(pairs.len()) else { return };
-    for_size!(format.bytes, sort_pairs)(format, keys, pairs);
+    for_size!(K, sort_pairs)(format, keys, pairs);
     spare
         .par_chunks_mut(GRAIN * size)
         .zip(values.par_chunks(GRAIN * size))

@@ -1,6 +1,8 @@
 //! What the parameters of a program's kernels are: from the driver and the compiler, and to and from the cache.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::str::FromStr;
 
 use opencl_sys::*;
 
@@ -20,12 +22,14 @@ pub(super) fn describe(compiler: &Compiler<'_>, program: &Object, source: Option
         let (kernel, count) = compiler::new_kernel(device, program, &name).ok()?;
         Some((name, (0..count).map(|index| query(device, &kernel, index).ok()).collect::<Option<_>>()?))
     };
-    let mut signatures: Signatures =
-        compiler::kernel_names(device, program).into_iter().filter_map(signature).collect();
+    let mut signatures = Signatures::new();
+    signatures.extend(compiler::kernel_names(device, program).into_iter().filter_map(signature));
     let Some(source) = source else { return signatures };
 
     let unknown = signatures.values().flatten().filter(|parameter| parameter.data_type.is_none());
-    let names = Vec::from_iter(unknown.filter_map(data_type_name).map(String::from).collect::<BTreeSet<_>>());
+    let mut names = Vec::from_iter(unknown.filter_map(data_type_name).map(String::from));
+    names.sort_unstable();
+    names.dedup();
     let learnt = types::learn(compiler, source, &names);
     for parameter in signatures.values_mut().flatten() {
         if let Some(index) = names.iter().position(|name| Some(&**name) == data_type_name(parameter)) {
@@ -96,35 +100,65 @@ const KINDS: [ParameterKind; 5] = [
     ParameterKind::Unsupported,
 ];
 
-/// A [`Parameter`] in the cache: its name, its type's name, its kind, its `max_bytes` and its data type.
-type Stored = (Option<String>, Option<String>, usize, Option<u64>, Option<[usize; 4]>);
-
+/// As fields of text, each of which ends with a NUL, since no name from C has one. What is absent is an empty field.
 pub(super) fn encode(signatures: &Signatures) -> Option<Vec<u8>> {
-    let store = |parameter: &Parameter| {
-        let Parameter { name, type_name, kind, data_type, max_bytes, .. } = parameter.clone();
-        let data_type = data_type.map(|of| [of.size, of.alignment, of.scalar.map_or(0, Scalar::code), of.lanes]);
-        Some((name, type_name, KINDS.iter().position(|known| *known == kind)?, max_bytes, data_type))
-    };
-    let stored =
-        signatures.iter().map(|(name, parameters)| Some((name, parameters.iter().map(store).collect::<Option<_>>()?)));
-    serde_json::to_vec(&stored.collect::<Option<BTreeMap<_, Vec<Stored>>>>()?).ok()
+    let mut text = format!("{}\0", signatures.len());
+    for (name, parameters) in signatures {
+        text += &format!("{name}\0{}\0", parameters.len());
+        for Parameter { name, type_name, kind, data_type, max_bytes, .. } in parameters {
+            let [name, type_name] = [name, type_name].map(|name| name.as_deref().unwrap_or_default());
+            let kind = KINDS.iter().position(|known| known == kind)?;
+            let max_bytes = max_bytes.map_or_else(String::new, |bytes| bytes.to_string());
+            text += &format!("{name}\0{type_name}\0{kind}\0{max_bytes}\0");
+            if let Some(Type { size, alignment, scalar, lanes }) = data_type {
+                text += &format!("{size}\0{alignment}\0{}\0{lanes}", scalar.map_or(0, Scalar::code));
+            }
+            text.push('\0');
+        }
+    }
+    Some(text.into_bytes())
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Option<Signatures> {
-    let restore = |(name, type_name, kind, max_bytes, data_type): Stored| {
-        let mut parameter = Parameter { name, type_name, max_bytes, ..Parameter::new(*KINDS.get(kind)?, None) };
-        let restore = |[size, alignment, code, lanes]: [usize; 4]| Type {
-            size,
-            alignment,
-            scalar: Scalar::from_code(code),
-            lanes,
-        };
-        set_data_type(&mut parameter, data_type.map(restore));
-        Some(parameter)
-    };
-    let stored: BTreeMap<String, Vec<Stored>> = serde_json::from_slice(bytes).ok()?;
-    stored
-        .into_iter()
-        .map(|(name, parameters)| Some((name, parameters.into_iter().map(restore).collect::<Option<_>>()?)))
-        .collect()
+/// Takes what [`encode`] wrote from the front of `bytes`.
+pub(super) fn decode(bytes: &mut &[u8]) -> Option<Signatures> {
+    let mut signatures = Signatures::new();
+    for _ in 0..field::<usize>(bytes)? {
+        let (name, count) = (field(bytes)?, field::<usize>(bytes)?);
+        signatures.insert(name, (0..count).map(|_| decode_parameter(bytes)).collect::<Option<_>>()?);
+    }
+    Some(signatures)
+}
+
+fn decode_parameter(bytes: &mut &[u8]) -> Option<Parameter> {
+    let (name, type_name, kind) = (field(bytes), field(bytes), *KINDS.get(field::<usize>(bytes)?)?);
+    let mut parameter = Parameter { name, type_name, max_bytes: field(bytes), ..Parameter::new(kind, None) };
+    let data_type = field(bytes).and_then(|size| {
+        Some(Type { size, alignment: field(bytes)?, scalar: Scalar::from_code(field(bytes)?), lanes: field(bytes)? })
+    });
+    set_data_type(&mut parameter, data_type);
+    Some(parameter)
+}
+
+fn field<T: FromStr>(bytes: &mut &[u8]) -> Option<T> {
+    let text = CStr::from_bytes_until_nul(bytes).ok()?;
+    *bytes = &bytes[text.count_bytes() + 1..];
+    text.to_str().ok().filter(|text| !text.is_empty())?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signatures_come_back_from_the_cache_and_leave_what_follows_them() {
+        let name = Some("a \"b\"\n".to_owned());
+        let mut typed = Parameter { name, type_name: Some("float4*".into()), ..Parameter::new(KINDS[1], None) };
+        set_data_type(&mut typed, types::built_in("float4"));
+        let bare = Parameter { max_bytes: Some(1 << 40), ..Parameter::new(KINDS[2], None) };
+        let signatures = Signatures::from([("none".into(), Vec::new()), ("some".into(), vec![bare, typed])]);
+        let entry = [&encode(&signatures).unwrap()[..], b"\0binary"].concat();
+        let mut rest = &entry[..];
+        assert_eq!(format!("{:?}", decode(&mut rest).unwrap()), format!("{signatures:?}"));
+        assert_eq!(rest, b"\0binary");
+    }
 }

@@ -55,10 +55,9 @@ pub(super) fn build(device: &Arc<Device>, source: &Source, cache: &DiskCache) ->
     let before = key();
     // A program made from a binary need not know its parameters or variables, so they go in front of it.
     let cached = before.and_then(|key| cache.load(&[&key])).and_then(|entry| {
-        let (has_variables, entry) = entry.split_first()?;
-        let (signatures, binary) = entry.split_at(entry.iter().position(|byte| *byte == 0)?);
-        let signatures = parameters::decode(signatures)?;
-        Some((compiler.build_binary(&binary[1..]).ok()?, signatures, *has_variables != 0))
+        let (has_variables, mut rest) = entry.split_first()?;
+        let signatures = parameters::decode(&mut rest)?;
+        Some((compiler.build_binary(rest).ok()?, signatures, *has_variables != 0))
     });
     let (object, signatures, kernels_change) = match cached {
         Some(cached) => cached,
@@ -72,7 +71,7 @@ pub(super) fn build(device: &Arc<Device>, source: &Source, cache: &DiskCache) ->
                 && let Some((described, binary)) =
                     parameters::encode(&signatures).zip(compiler::binary(device, &object))
             {
-                cache.store(&[&key], &[&[u8::from(has_variables)], &described[..], &[0], &binary].concat());
+                cache.store(&[&key], &[&[u8::from(has_variables)], &described[..], &binary].concat());
             }
             (object, signatures, has_variables)
         }
