@@ -126,9 +126,16 @@ struct Bound<'a> {
 /// A reduction whose leaves are still to be folded into `result`.
 struct Unfolded {
     fold: &'static Instance,
-    /// In words, which are aligned for any number.
+    /// The bytes of one result.
+    size: usize,
     leaves: Vec<u64>,
     result: *mut u8,
+}
+
+/// Room for numbers of `size` bytes, in words, which are aligned for any. Zeroing it would be work for one thread, while
+/// all the others wait.
+fn room(count: usize, size: usize) -> Vec<u64> {
+    Vec::with_capacity((count * size).div_ceil(size_of::<u64>()))
 }
 
 impl<'a> Running<'a> {
@@ -185,9 +192,10 @@ impl<'a> Running<'a> {
         {
             let mut operand = self.operand(parameter, argument);
             if let (Some(fold), Argument::Data(_), 2..) = (&signature.fold, argument, leaves) {
-                let mut leaves = vec![0; leaves];
+                let size = parameter.ty.size();
+                let mut leaves = room(leaves, size);
                 let result = std::mem::replace(&mut operand.address, leaves.as_mut_ptr().cast());
-                unfolded.push(Unfolded { fold: (fold.kernel)(), leaves, result });
+                unfolded.push(Unfolded { fold: (fold.kernel)(), size, leaves, result });
             }
             operands.push(operand);
         }
@@ -218,8 +226,9 @@ impl<'a> Running<'a> {
 impl Unfolded {
     fn finish(mut self, mut count: usize) -> Result<()> {
         while count > 1 {
-            let mut folded = vec![0u64; count.div_ceil(LEAF)];
-            let to = if folded.len() == 1 { self.result } else { folded.as_mut_ptr().cast() };
+            let fewer = count.div_ceil(LEAF);
+            let mut folded = room(fewer, self.size);
+            let to = if fewer == 1 { self.result } else { folded.as_mut_ptr().cast() };
             let operands =
                 [self.leaves.as_mut_ptr().cast(), to].map(|address| Operand { address, ..Operand::default() });
             run(
@@ -227,7 +236,7 @@ impl Unfolded {
                 [1, 1, count],
                 0,
             )?;
-            (count, self.leaves) = (folded.len(), folded);
+            (count, self.leaves) = (fewer, folded);
         }
         Ok(())
     }

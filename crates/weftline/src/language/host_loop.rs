@@ -41,7 +41,7 @@ pub unsafe trait Parameters: 'static {
     /// The operands are those of a checked call, and the line is in its grid.
     unsafe fn row<'a>(operands: &'a [Operand<'a>], line: Line<'a>) -> Self::Row<'a>;
 
-    /// Narrows a range to the columns whose neighbours all exist.
+    /// Narrows a range to the columns that need no care at an edge.
     #[inline(always)]
     fn keep_inside(_: Self::Row<'_>, _: &mut Range<usize>) {}
 
@@ -172,10 +172,12 @@ pub(super) unsafe fn run<P: Parameters, D, F: Fn(P::Item<'_>) -> (D, ()) + Copy>
 #[inline(always)]
 unsafe fn items<P: Parameters, D, F: Fn(P::Item<'_>) -> (D, ()) + Copy>(operands: &[Operand<'_>], chunk: &Chunk) {
     let (body, mut scratch, [_, rows, columns]) = (conjure::<F>(), P::scratch(), chunk.shape);
+    // An empty grid may have no rows.
+    let mut place = Line { plane: chunk.lines.start / rows.max(1), row: chunk.lines.start % rows.max(1), chunk };
     for line in chunk.lines.clone() {
         // SAFETY: the chunk lies in the grid of a checked call, and no other thread runs its items or its leaves.
         unsafe {
-            let row = P::row(operands, Line { plane: line / rows, row: line % rows, chunk });
+            let row = P::row(operands, place);
             let mut start = chunk.columns.start;
             while start < chunk.columns.end {
                 let end = if P::REDUCES { chunk.columns.end.min(start + LEAF) } else { chunk.columns.end };
@@ -194,5 +196,7 @@ unsafe fn items<P: Parameters, D, F: Fn(P::Item<'_>) -> (D, ()) + Copy>(operands
                 start = end;
             }
         }
+        (place.plane, place.row) =
+            if place.row + 1 == rows { (place.plane + 1, 0) } else { (place.plane, place.row + 1) };
     }
 }

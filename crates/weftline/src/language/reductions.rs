@@ -156,29 +156,44 @@ unsafe impl<R: Reducer> Parameters for Reduced<R> {
 
     #[inline(always)]
     unsafe fn finish_leaf(results: *mut R::Number, terms: &mut [R; LEAF], len: usize, leaf: usize) {
-        // With the length a constant, each step is unrolled and vectorised.
-        if len == LEAF {
-            fold(terms, LEAF)
-        } else {
-            fold(terms, len)
-        }
+        let result = if len == LEAF { fold_whole(terms) } else { fold_part(&mut terms[..len]) };
         // SAFETY: the caller's promise.
-        unsafe { results.add(leaf).write(terms[0].result()) }
+        unsafe { results.add(leaf).write(result) }
     }
 }
 
-/// By halves, leaving out the steps whose second operand would be the identity.
+/// By halves. The first three steps are taken together, so that each term is loaded once and no sum is stored.
 #[inline(always)]
-fn fold<R: Reducer>(terms: &mut [R; LEAF], mut len: usize) {
-    macro_rules! steps {
-        ($($half:literal)*) => {$(
-            if len > $half {
-                let (lower, upper) = terms.split_at_mut($half);
-                lower.iter_mut().zip(&upper[..len - $half]).for_each(|(lower, upper)| *lower = lower.combined(upper));
-                len = $half;
-            }
-        )*};
+fn fold_whole<R: Reducer>(terms: &[R; LEAF]) -> R::Number {
+    const EIGHTH: usize = LEAF / 8;
+    let mut folded = [R::IDENTITY; EIGHTH];
+    for lane in 0..EIGHTH {
+        macro_rules! pair {
+            ($eighth:literal) => {
+                terms[$eighth * EIGHTH + lane].combined(&terms[($eighth + 4) * EIGHTH + lane])
+            };
+        }
+        folded[lane] = pair!(0).combined(&pair!(2)).combined(&pair!(1).combined(&pair!(3)));
     }
-    steps!(128 64 32 16 8 4 2 1);
-    debug_assert_eq!(len, 1);
+    halved::<R, 1>(&halved::<R, 2>(&halved::<R, 4>(&halved::<R, 8>(&halved::<R, 16>(&folded)))))[0].result()
+}
+
+#[inline(always)]
+fn halved<R: Reducer, const HALF: usize>(terms: &[R]) -> [R; HALF] {
+    let mut folded = [R::IDENTITY; HALF];
+    for lane in 0..HALF {
+        folded[lane] = terms[lane].combined(&terms[HALF + lane]);
+    }
+    folded
+}
+
+/// By halves, leaving out the steps whose second operand would be the identity.
+#[inline]
+fn fold_part<R: Reducer>(mut terms: &mut [R]) -> R::Number {
+    while terms.len() > 1 {
+        let (lower, upper) = terms.split_at_mut(terms.len().next_power_of_two() / 2);
+        lower.iter_mut().zip(upper).for_each(|(lower, upper)| *lower = lower.combined(upper));
+        terms = lower;
+    }
+    terms[0].result()
 }

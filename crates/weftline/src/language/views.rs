@@ -102,10 +102,14 @@ impl<T, const N: usize> Index<Checked<[usize; N]>> for Table<'_, T, N> {
 pub struct Near<'a, T, const N: usize, const R: usize = 1> {
     centre: *const T,
     pitch: [isize; 3],
-    /// Whether every neighbour exists. The host's loop makes it a constant.
+    /// Whether `keep_inside` keeps its column. The host's loop makes it a constant.
     is_inside: bool,
+    /// Whether what lies beyond each edge is an element of the same memory, which `step` finds.
+    is_folded: bool,
+    wraps: bool,
     /// In the array.
     position: [usize; 3],
+    shape: [usize; 3],
     operand: &'a Operand<'a>,
     padding: Option<T>,
 }
@@ -121,7 +125,10 @@ impl<'a, T: Data, const N: usize, const R: usize> Near<'a, T, N, R> {
         let position = [around.start[0] + plane, around.start[1] + row, around.start[2]];
         let padding = matches!(around.edge, Edge::Padded(_)).then(|| T::unpack(&mut Unpacker::new(operand.value)));
         let pitch = [(rows * columns) as isize, columns as isize, 1];
-        Self { centre: operand.neighbour(0, position), pitch, is_inside: false, position, operand, padding }
+        let wraps = around.edge == Edge::Wrap { repeatedly: false };
+        let is_folded = around.edge == Edge::Nearest || wraps && around.apart == [false; 3];
+        let (centre, shape) = (operand.neighbour(0, position), operand.shape);
+        Self { centre, pitch, is_inside: false, is_folded, wraps, position, shape, operand, padding }
     }
 
     /// # Safety
@@ -133,34 +140,55 @@ impl<'a, T: Data, const N: usize, const R: usize> Near<'a, T, N, R> {
         Self { centre: unsafe { self.centre.add(column) }, is_inside, ..self }
     }
 
+    /// Keeps the columns whose neighbours all lie at the same distances from them.
     #[inline(always)]
     pub(super) fn keep_inside(self, columns: &mut Range<usize>) {
-        let (shape, position) = (self.operand.shape, self.position);
+        let Self { shape, position, .. } = self;
         let is_inner_row =
             (3 - N..2).all(|dimension| position[dimension] >= R && position[dimension] + R < shape[dimension]);
         columns.start = columns.start.max(R.saturating_sub(position[2]));
-        columns.end = if is_inner_row { columns.end.min(shape[2].saturating_sub(position[2] + R)) } else { 0 };
+        columns.end = match self.is_folded || is_inner_row {
+            true => columns.end.min(shape[2].saturating_sub(position[2] + R)),
+            false => 0,
+        };
     }
 }
 
-/// The address of a neighbour that may lie beyond an edge, or `None` for the padding.
+impl<T, const N: usize, const R: usize> Near<'_, T, N, R> {
+    #[inline(always)]
+    fn exists(&self, dimension: usize, offset: isize) -> bool {
+        offset == 0 || self.position[dimension].wrapping_add_signed(offset) < self.shape[dimension]
+    }
+
+    /// The elements from the centre to a neighbour along one dimension, if that exists or `is_folded`. It is only
+    /// arithmetic, so that the compiler works out a plane's and a row's once for a whole row, and vectorises the edge's
+    /// rows like all others.
+    #[inline(always)]
+    fn step(&self, dimension: usize, offset: isize) -> isize {
+        let (position, len) = (self.position[dimension] as isize, self.shape[dimension] as isize);
+        let folded = match (self.wraps, offset < 0) {
+            (true, true) => offset + len,
+            (true, false) => offset - len,
+            (false, true) => -position,
+            (false, false) => len - 1 - position,
+        };
+        (if self.exists(dimension, offset) { offset } else { folded }) * self.pitch[dimension]
+    }
+}
+
+/// The address of a neighbour that wraps into another piece, or more than once.
+#[cold]
 #[inline(never)]
-fn beyond<T>(operand: &Operand<'_>, mut position: [usize; 3], offsets: [isize; 3]) -> Option<*const T> {
-    let (around, mut piece) = (operand.around(), 0);
+fn wrapped<T>(operand: &Operand<'_>, mut position: [usize; 3], offsets: [isize; 3]) -> *const T {
+    let mut piece = 0;
     for dimension in 0..3 {
         let (wanted, len) = (position[dimension] as isize + offsets[dimension], operand.shape[dimension] as isize);
-        let is_outside = !(0..len).contains(&wanted);
-        position[dimension] = match around.edge {
-            _ if !is_outside => wanted,
-            Edge::Nearest => wanted.clamp(0, len - 1),
-            Edge::Wrap { .. } => wanted.rem_euclid(len),
-            Edge::Padded(_) => return None,
-        } as usize;
-        if around.apart[dimension] {
-            piece = 2 * piece + usize::from(is_outside);
+        position[dimension] = wanted.rem_euclid(len) as usize;
+        if operand.around().apart[dimension] {
+            piece = 2 * piece + usize::from(!(0..len).contains(&wanted));
         }
     }
-    Some(operand.neighbour(piece, position))
+    operand.neighbour(piece, position)
 }
 
 impl<T, const N: usize, const R: usize> Index<Checked<[isize; N]>> for Near<'_, T, N, R> {
@@ -175,17 +203,19 @@ impl<T, const N: usize, const R: usize> Index<Checked<[isize; N]>> for Near<'_, 
             }
             offsets[dimension] = offset;
         }
-        // SAFETY: every neighbour within the radius is part of the operand; one that exists is part of the first piece.
+        let [plane, row, column] = offsets;
+        // SAFETY: every neighbour within the radius is part of the operand, and those that `step` finds of its first piece.
         unsafe {
-            let exists = |dimension: usize| {
-                self.position[dimension].wrapping_add_signed(offsets[dimension]) < self.operand.shape[dimension]
-            };
-            if self.is_inside || exists(0) && exists(1) && exists(2) {
-                return &*self.centre.offset(offsets[0] * self.pitch[0] + offsets[1] * self.pitch[1] + offsets[2]);
+            if self.is_inside
+                || self.is_folded
+                || self.exists(0, plane) && self.exists(1, row) && self.exists(2, column)
+            {
+                let along = if self.is_inside { column } else { self.step(2, column) };
+                return &*self.centre.offset(self.step(0, plane) + self.step(1, row) + along);
             }
-            match beyond::<T>(self.operand, self.position, offsets) {
-                Some(neighbour) => &*neighbour,
-                None => self.padding.as_ref().expect("a padded edge has its value"),
+            match &self.padding {
+                Some(padding) => padding,
+                None => &*wrapped::<T>(self.operand, self.position, offsets),
             }
         }
     }
