@@ -289,6 +289,11 @@ impl Place {
         }
     }
 
+    /// Whether `other` is this place, or is written as a part of it.
+    pub fn holds(&self, other: &Self) -> bool {
+        self.root == other.root && other.path.starts_with(&self.path)
+    }
+
     pub fn then(mut self, step: Step, ty: Type) -> Self {
         self.path.push(step);
         Self { ty, ..self }

@@ -10,7 +10,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let (support, name) = (crate::support(Span::call_site()), &input.ident);
     let items = match &input.data {
         Data::Struct(data) if !data.fields.is_empty() => of_struct(&name.unraw().to_string(), &data.fields),
-        Data::Enum(data) if !data.variants.is_empty() => of_enum(data)?,
+        Data::Enum(data) if !data.variants.is_empty() => of_enum(data, &discriminant(input)?)?,
         _ => {
             return Err(Error::new(
                 name.span(),
@@ -21,8 +21,19 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let mut generics = input.generics.clone();
     generics.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!(::weftline::kernels::Data)));
     let (parameters, arguments, bounds) = generics.split_for_impl();
-    let comparable = matches!(input.data, Data::Enum(_))
-        .then(|| quote!(impl #parameters #support::Comparable for #name #arguments #bounds {}));
+    let comparable = matches!(input.data, Data::Enum(_)).then(|| discriminant(input)).transpose()?.map(|number| {
+        quote! {
+            #[automatically_derived]
+            impl #parameters #support::Comparable for #name #arguments #bounds {
+                type Compared = #number;
+
+                #[inline(always)]
+                fn compared(value: &Self) -> #number {
+                    *value as #number
+                }
+            }
+        }
+    });
     Ok(quote! {
         #[automatically_derived]
         unsafe impl #parameters ::weftline::kernels::Data for #name #arguments #bounds { #items }
@@ -62,14 +73,26 @@ fn of_struct(name: &str, fields: &Fields) -> TokenStream {
     }
 }
 
-/// A device sees its discriminant, as an `i64`.
-fn of_enum(data: &DataEnum) -> Result<TokenStream> {
+/// The number as which a device sees an enum. It holds every discriminant, so that their order is kept.
+fn discriminant(input: &DeriveInput) -> Result<TokenStream> {
+    let lists = input.attrs.iter().filter_map(|it| it.meta.require_list().ok().filter(|it| it.path.is_ident("repr")));
+    for token in lists.flat_map(|list| list.tokens.clone()) {
+        match token.to_string().as_str() {
+            "u64" | "usize" => return Ok(quote!(::core::primitive::u64)),
+            "u128" | "i128" => return Err(Error::new(token.span(), "a kernel has no numbers of 128 bits; use 64")),
+            _ => {}
+        }
+    }
+    Ok(quote!(::core::primitive::i64))
+}
+
+fn of_enum(data: &DataEnum, integer: &TokenStream) -> Result<TokenStream> {
     if let Some(variant) = data.variants.iter().find(|variant| !matches!(variant.fields, Fields::Unit)) {
         let advice = "a kernel cannot use an enum with data; use a struct with a field that tells the cases apart";
         return Err(Error::new(variant.ident.span(), advice));
     }
     let (support, variants) = (crate::support(Span::call_site()), data.variants.iter().map(|variant| &variant.ident));
-    let number = quote!(<i64 as ::weftline::kernels::Data>);
+    let number = quote!(<#integer as ::weftline::kernels::Data>);
     Ok(quote! {
         const LAYOUT: #support::Layout = #support::Layout::OF_ENUM;
 
@@ -78,12 +101,12 @@ fn of_enum(data: &DataEnum) -> Result<TokenStream> {
         }
 
         fn pack(self, to: &mut #support::Packer) {
-            #number::pack(self as i64, to)
+            #number::pack(self as #integer, to)
         }
 
         fn unpack(from: &mut #support::Unpacker<'_>) -> Self {
             let number = #number::unpack(from);
-            [#(Self::#variants),*].into_iter().find(|variant| *variant as i64 == number).expect("it was packed from one")
+            [#(Self::#variants),*].into_iter().find(|variant| *variant as #integer == number).expect("it was packed from one")
         }
     })
 }

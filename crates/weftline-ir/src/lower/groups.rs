@@ -2,10 +2,12 @@
 //!
 //! Outside its *phases*, every item of the group runs the same code on the same values, so all reach the same barriers.
 //! That holds because such code can use no atomic, writes only private variables, and reads only memory that nothing
-//! writes between two barriers. In a phase, an item writes only the elements that it is given, and its own variables.
+//! writes between two barriers. In a phase, an item writes only the elements that it is given, and its own variables,
+//! and reads no other element of what is written.
 
 use super::arithmetic::all;
 use super::expressions::reached;
+use super::races::Footprint;
 use super::values::{Handle, Location, Value};
 use super::{Lowering, Result};
 use crate::discard;
@@ -23,6 +25,7 @@ const PRIVATE_BYTES: usize = 256 << 10;
 pub(super) struct GroupState {
     pub items: Option<usize>,
     pub memory: Vec<VariableId>,
+    pub footprints: Vec<Footprint>,
     private_bytes: usize,
     phase: Option<Phase>,
     /// Whether group memory is read outside a phase.
@@ -310,11 +313,12 @@ impl Lowering {
                     };
                     let own: Vec<Own> = targets.iter().zip(places).map(own).collect();
                     let mut elements: Vec<_> = own.iter().map(|own| own.reference(this)).collect();
-                    let start = this.body.len();
+                    let (start, first) = (this.body.len(), this.variables.len());
                     this.apply(
                         body,
                         vec![Value::Data(index), if is_tuple { Value::Tuple(elements) } else { elements.remove(0) }],
                     )?;
+                    this.note_footprint(start, first, &Vec::from_iter(own.iter().filter_map(Own::place)));
                     for (target, own) in targets.iter().zip(own) {
                         if let (&Handle::Parameter(parameter), Own::Pointer(pointer)) = (target, own)
                             && !this.group.visited.contains(&parameter)
@@ -391,6 +395,10 @@ enum Own {
 }
 
 impl Own {
+    fn place(&self) -> Option<&Place> {
+        if let Self::Place(place) = self { Some(place) } else { None }
+    }
+
     fn reference(&self, lowering: &Lowering) -> Value {
         let place = match self {
             Self::Place(place) => place.clone(),

@@ -14,6 +14,7 @@ mod iterators;
 mod methods;
 mod parameters;
 mod patterns;
+mod races;
 mod scopes;
 mod values;
 
@@ -60,6 +61,7 @@ pub fn lower(instance: Instance, signature: Vec<(&'static str, Kind, Type)>) -> 
     let arguments = signature.into_iter().map(|parameter| lowering.parameter(parameter)).collect::<Result<_>>()?;
     lowering.check_parameters_together()?;
     lowering.inline(instance, arguments)?;
+    lowering.check_footprints()?;
 
     let Lowering { mut parameters, mut body, variables, .. } = lowering;
     for parameter in &mut parameters {

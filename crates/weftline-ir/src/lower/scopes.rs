@@ -85,8 +85,7 @@ impl Lowering {
 
     pub(super) fn is_isolated_from(&self, place: &Place) -> bool {
         self.isolation.as_ref().is_some_and(|Isolation { first, elements }| {
-            let holds = |element: &Place| element.root == place.root && place.path.starts_with(&element.path);
-            place.variable().is_some_and(|id| id < *first) && !elements.iter().any(holds)
+            place.variable().is_some_and(|id| id < *first) && !elements.iter().any(|element| element.holds(place))
         })
     }
 }

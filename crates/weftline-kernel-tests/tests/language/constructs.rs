@@ -277,3 +277,54 @@ fn values_arrive_whatever_their_layout() {
     }
     assert_eq!(map(&[10], |from, to| open(true, ORIGIN, Phase::Liquid, (200, 0.5), from, to)), [[11, 1, -2, 100]]);
 }
+
+#[test]
+fn a_types_own_comparisons_and_clone_are_used_on_no_device() {
+    #[derive(Copy, Data)]
+    #[repr(u64)]
+    enum Contrary {
+        Low = 1,
+        Middle,
+        High = u64::MAX,
+    }
+    impl Clone for Contrary {
+        fn clone(&self) -> Self {
+            Self::Low
+        }
+    }
+    impl PartialEq for Contrary {
+        fn eq(&self, other: &Self) -> bool {
+            *self as u64 != *other as u64
+        }
+    }
+    impl PartialOrd for Contrary {
+        fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+            (*other as u64).partial_cmp(&(*self as u64))
+        }
+    }
+
+    macro_rules! comparisons {
+        ($name:ident, $ty:ty, $low:expr, $middle:expr, $high:expr $(, #[$kernel:meta])?) => {
+            $(#[$kernel])?
+            fn $name(b: $ty, input: &usize, out: &mut [u8; 11]) {
+                let (a, mut filled) = ([$low, $middle, $high][*input], [$low; 3]);
+                filled.fill(a);
+                let results = [
+                    a == b, a != b, a < b, a <= b, a > b, a >= b, &a == &b, [a, b] == [b, b], (1, a) < (1, b),
+                    (b..=$high).contains(&a), filled[0] as u64 == a as u64,
+                ];
+                for (out, result) in out.iter_mut().zip(results) {
+                    *out = result as u8;
+                }
+            }
+        };
+    }
+    comparisons!(of_variants, Contrary, Contrary::Low, Contrary::Middle, Contrary::High, #[kernel]);
+    comparisons!(of_numbers, u64, 1, 2, u64::MAX);
+    let expected = [0, 1, 2].map(|input| {
+        let mut out = [0; 11];
+        of_numbers(2, &input, &mut out);
+        out
+    });
+    assert_eq!(map(&[0, 1, 2], |from, to| of_variants(Contrary::Middle, from, to)), expected);
+}

@@ -147,3 +147,54 @@ fn a_phase_can_change_only_its_own_element_and_cannot_skip_its_barrier() {
     assert_refused(for_a_group!(E::Assign(&E::Index(&E::Local(4), &ONE, 1), &ONE)), "the target of this assignment");
     assert_refused(for_a_group!(E::Break(1, &UNIT)), "a label");
 }
+
+#[test]
+fn a_phase_cannot_read_other_elements_of_what_it_writes() {
+    const WRITTEN: E = E::Local(4);
+    const OTHER: E = E::Local(5);
+    const REFERENCE: E = E::Local(6);
+    const OWN: E = E::Deref(&E::Local(7));
+    const SHARED: E = method("shared", &[FIRST, ONE]);
+    const SLICE: Coercion = Coercion::Slice { mutable: false };
+    macro_rules! borrow {
+        ($place:expr) => {
+            E::Reference { mutable: false, of: &$place }
+        };
+    }
+    macro_rules! phase {
+        ($($body:expr),*) => {
+            method(
+                "each",
+                &[FIRST, E::Reference { mutable: true, of: &WRITTEN }, E::Closure(2, &[P::Ignore, bind(7, false)], &E::Block(None, &[$($body),*]))],
+            )
+        };
+    }
+    /// Tries each way to read `$array` in a phase that writes `WRITTEN`.
+    macro_rules! reads_of {
+        ($array:ident) => {{
+            const ELEMENT: E = E::Index(&$array, &ONE, 1);
+            const WHOLE: E = borrow!(E::Deref(&$array));
+            const THROUGH_SLICE: E = E::Assign(&OWN, &E::Index(&REFERENCE, &ONE, 1));
+            reads_of! {
+                [phase!(E::Assign(&OWN, &ELEMENT))]
+                [phase!(E::Let(bind(6, true), SLICE, Some(&WHOLE)), THROUGH_SLICE)]
+                [E::Let(bind(6, false), Coercion::None, Some(&borrow!(ELEMENT))), phase!(E::Assign(&OWN, &E::Deref(&REFERENCE)))]
+                [E::Let(bind(6, true), SLICE, Some(&WHOLE)), phase!(THROUGH_SLICE)]
+                [
+                    E::Let(bind(6, true), SLICE, Some(&borrow!(E::Deref(&OTHER)))),
+                    E::While(3, &IS_ONE, &E::Block(None, &[phase!(THROUGH_SLICE), E::Assign(&REFERENCE, &WHOLE)]))
+                ]
+            }
+        }};
+        ($([$($statement:expr),*])*) => {
+            [$(forged!(
+                GroupOf<4>, (|_| ());
+                E::Let(bind(4, true), Coercion::None, Some(&SHARED)),
+                E::Let(bind(5, true), Coercion::None, Some(&SHARED)),
+                $($statement),*
+            )),*]
+        };
+    }
+    reads_of!(OTHER).into_iter().for_each(|outcome| drop(outcome.unwrap()));
+    reads_of!(WRITTEN).into_iter().for_each(|outcome| assert_refused(outcome, "the `Shared` that it writes"));
+}

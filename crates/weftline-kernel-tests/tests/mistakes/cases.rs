@@ -176,6 +176,30 @@ fn k(flag: Flag, y: &mut u32) {
 }
 
 #[derive(Clone, Copy, Data)]
+enum Flag { On, Off }
+impl std::ops::BitOr<Flag> for i64 { type Output = i64; fn bitor(self, _: Flag) -> i64 { 0 } }
+#[kernel]
+fn k(flag: Flag, y: &mut i64) {
+    *y = *y | flag; //~ cannot use this operator on `Flag`
+}
+
+#[derive(Clone, Copy, PartialEq, Data)]
+struct Id(u32);
+#[kernel]
+fn k(a: Id, b: Id, y: &mut u32) {
+    *y = (a == b) as u32; //~ cannot use this operator on `Id` … apply it to the fields
+}
+
+#[kernel]
+fn k(limit: f64, y: &mut f32) {
+    if *y > limit { *y = 0.0; } //~ expected `f32`, found `f64`
+}
+
+#[derive(Clone, Copy, Data)]
+#[repr(u128)] //~ no numbers of 128 bits
+enum Huge { One = 1 }
+
+#[derive(Clone, Copy, Data)]
 enum Shape {
     Circle(f32), //~ cannot use an enum with data
 }

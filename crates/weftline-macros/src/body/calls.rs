@@ -107,7 +107,9 @@ impl Translator {
         match (name.to_string().as_str(), unwrapped(&call.receiver)) {
             ("contains", Expr::Range(range)) if call.args.len() == 1 => {
                 let ((range, bounds), (value, syntax)) = (self.range(range)?, self.expr(&call.args[0])?);
-                return Ok((quote_spanned!(span=> #range.contains(#value)), quote!(E::Contains(#bounds, &#syntax))));
+                let support = crate::support(span);
+                let rust = quote_spanned!(span=> #support::contains(#range, #value));
+                return Ok((rust, quote!(E::Contains(#bounds, &#syntax))));
             }
             ("iter" | "iter_mut" | "into_iter", _) | (_, Expr::Range(_)) => {
                 return refuse(name, "in a kernel, an iterator can only follow `for .. in`; write the loop");

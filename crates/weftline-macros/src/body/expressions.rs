@@ -46,26 +46,19 @@ fn operator(op: &BinOp) -> (&'static str, bool) {
     find(&symbol).map(|name| (name, false)).or_else(assigning).expect("Rust has no other operator")
 }
 
-/// Arithmetic is done by functions, which wrap and fault as a device does.
+/// Operators are functions, which wrap, fault and compare as a device does, and never reach an `impl` of the user's.
 fn apply(name: &str, span: Span, a: TokenStream, b: TokenStream) -> TokenStream {
     let support = crate::support(span);
     let symbol = match name {
         "BitAnd" => quote_spanned!(span=> &),
         "BitOr" => quote_spanned!(span=> |),
         "BitXor" => quote_spanned!(span=> ^),
-        "Eq" => quote_spanned!(span=> ==),
-        "Ne" => quote_spanned!(span=> !=),
-        "Lt" => quote_spanned!(span=> <),
-        "Le" => quote_spanned!(span=> <=),
-        "Gt" => quote_spanned!(span=> >),
-        "Ge" => quote_spanned!(span=> >=),
         _ => {
             let function = format_ident!("{}", name.to_lowercase(), span = span);
             return quote_spanned!(span=> #support::#function(#a, #b));
         }
     };
-    let checked = format_ident!("{}", if name.starts_with("Bit") { "bitwise" } else { "comparable" }, span = span);
-    quote_spanned!(span=> (#support::#checked(#a) #symbol #b))
+    quote_spanned!(span=> (#support::bitwise(#a) #symbol #support::bitwise(#b)))
 }
 
 impl Translator {

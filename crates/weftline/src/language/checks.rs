@@ -1,6 +1,8 @@
 //! Operators and indexing, which wrap and fault on the host as they do on a device.
 
-use std::ops::{Index, IndexMut, Neg, Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
+use std::ops::{
+    Index, IndexMut, Neg, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive,
+};
 use std::panic::Location;
 
 use weftline_ir::{Check, Site};
@@ -84,11 +86,64 @@ pub fn shr<T: Integer, S: Integer>(a: impl Operand<T>, b: impl Operand<S>) -> T 
     message = "a kernel cannot use this operator on `{Self}`",
     note = "apply it to the fields, or write a `#[device]` method"
 )]
-pub trait Comparable {}
+pub trait Comparable {
+    /// What a device sees of it. The host compares this too, since an enum's own operators may mean something else.
+    type Compared: PartialOrd;
+    #[doc(hidden)]
+    fn compared(value: &Self) -> Self::Compared;
+}
 
-impl Comparable for bool {}
-impl<T: Comparable> Comparable for &T {}
-impl<T: Comparable, const N: usize> Comparable for [T; N] {}
+/// For a type that has only Rust's own comparisons.
+macro_rules! compared_as_itself {
+    ($scalar:ty) => {
+        impl Comparable for $scalar {
+            type Compared = Self;
+
+            #[inline(always)]
+            fn compared(value: &Self) -> Self {
+                *value
+            }
+        }
+    };
+}
+pub(super) use compared_as_itself;
+
+compared_as_itself!(bool);
+
+impl<T: Comparable> Comparable for &T {
+    type Compared = T::Compared;
+
+    #[inline(always)]
+    fn compared(value: &Self) -> T::Compared {
+        T::compared(value)
+    }
+}
+
+impl<T: Comparable, const N: usize> Comparable for [T; N] {
+    type Compared = [T::Compared; N];
+
+    #[inline(always)]
+    fn compared(value: &Self) -> Self::Compared {
+        std::array::from_fn(|index| T::compared(&value[index]))
+    }
+}
+
+macro_rules! comparisons {
+    ($($name:ident $operator:tt $bound:ident)*) => {$(
+        #[doc = concat!("`a ", stringify!($operator), " b`")]
+        #[inline(always)]
+        pub fn $name<T: Comparable + $bound>(a: T, b: T) -> bool {
+            T::compared(&a) $operator T::compared(&b)
+        }
+    )*};
+}
+comparisons!(eq == PartialEq ne != PartialEq lt < PartialOrd le <= PartialOrd gt > PartialOrd ge >= PartialOrd);
+
+/// `range.contains(value)`
+#[inline(always)]
+pub fn contains<T: Comparable + PartialOrd>(range: impl RangeBounds<T>, value: &T) -> bool {
+    (range.start_bound().map(T::compared), range.end_bound().map(T::compared)).contains(&T::compared(value))
+}
 
 /// A type whose `&`, `|`, `^` and `!` are Rust's own.
 #[diagnostic::on_unimplemented(
@@ -101,15 +156,9 @@ pub trait Bitwise {}
 impl Bitwise for bool {}
 impl<T: Bitwise> Bitwise for &T {}
 
-/// The left operand of such an operator.
+/// An operand of such an operator.
 #[inline(always)]
 pub fn bitwise<T: Bitwise>(value: T) -> T {
-    value
-}
-
-/// The left operand of a comparison.
-#[inline(always)]
-pub fn comparable<T: Comparable>(value: T) -> T {
     value
 }
 

@@ -2,6 +2,7 @@
 
 use weftline_ir::{Scalar, Type};
 
+use super::checks::Comparable;
 use crate::dispatch::Bytes;
 
 /// A type that a kernel can use: numbers, `bool`, and arrays, tuples and structs of them. Derive it for your own structs,
@@ -38,7 +39,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// That of the discriminant, as an `i64`.
+    /// That of the discriminant, as 64 bits.
     pub const OF_ENUM: Self = Self { size: 8, alignment: 8, is_shared: false };
 
     /// Each field comes with its offset in Rust.
@@ -190,7 +191,14 @@ macro_rules! tuples {
             }
         }
 
-        impl<$($field: super::checks::Comparable),*> super::checks::Comparable for ($($field,)*) {}
+        impl<$($field: Comparable),*> Comparable for ($($field,)*) {
+            type Compared = ($($field::Compared,)*);
+
+            #[inline(always)]
+            fn compared(value: &Self) -> Self::Compared {
+                ($($field::compared(&value.$index),)*)
+            }
+        }
     )*};
 }
 

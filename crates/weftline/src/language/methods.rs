@@ -113,6 +113,9 @@ impl<T> SliceMethods<T> for [T] {
         fn len_as_device_fn(&self) -> BuiltIn<usize> { built_in(self.len()) }
         fn is_empty_as_device_fn(&self) -> BuiltIn<bool> { built_in(self.is_empty()) }
         fn swap_as_device_fn(&mut self, a: usize, b: usize) -> BuiltIn<()> { built_in(self.swap(below(a, self.len()), below(b, self.len()))) }
-        fn fill_as_device_fn(&mut self, value: T) -> BuiltIn<()> where T: Data { built_in(self.fill(value)) }
+        fn fill_as_device_fn(&mut self, value: T) -> BuiltIn<()> where T: Data {
+            // Rust's own calls `clone`, which a device does not know.
+            built_in(self.iter_mut().for_each(|element| *element = value))
+        }
     }
 }

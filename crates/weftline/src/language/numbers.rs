@@ -6,7 +6,7 @@ use std::ops::*;
 use weftline_ir::Check;
 
 use super::Data;
-use super::checks::{Bitwise, Comparable, fault};
+use super::checks::{Bitwise, Comparable, compared_as_itself, fault};
 use super::methods::{FloatMethods, IntegerMethods, NumberMethods};
 
 /// An integer or a float, for generic kernels. Sealed.
@@ -119,7 +119,7 @@ macro_rules! number {
             const MAX: Self = Self::MAX;
         }
 
-        impl Comparable for $number {}
+        compared_as_itself!($number);
 
         impl Arithmetic for $number {
             const IDENTITIES: [Self; 2] = $identities;

@@ -140,3 +140,24 @@ fn only_an_output_that_is_surely_overwritten_is_discarded() -> Result<()> {
     assert!(b.to_vec()? == expected);
     Ok(())
 }
+
+#[test]
+fn a_phase_reads_its_own_element_and_other_memory_through_references() -> Result<()> {
+    #[kernel]
+    fn mix(group: &mut Group<4>, is_odd: bool, out: &mut Tile<u32, 1, 4>) {
+        let (mut odd, even, mut pairs) =
+            (group.shared::<u32, 4>(0), group.shared::<u32, 4>(8), group.shared::<[u32; 2], 4>([10, 20]));
+        group.each(&mut odd, |i, own| *own = 2 * i as u32 + 1);
+        let from = if is_odd { &odd[..] } else { &even[..] };
+        group.each(&mut pairs, |i, own| {
+            let half = if i < 2 { &mut own[0] } else { &mut own[1] };
+            *half += from[3 - i];
+        });
+        group.each(out, |i, out| *out = pairs[i][0] * pairs[i][1]);
+    }
+    let (runtime, queue) = start();
+    let out = runtime.zeros(4)?.shaped([1, 4])?;
+    queue.run(mix(true, &out))?;
+    assert_eq!(out.to_vec()?, [17 * 20, 15 * 20, 10 * 23, 10 * 21]);
+    Ok(())
+}
