@@ -104,3 +104,13 @@ compare! {
     a.sin(), a.cos(), a.tan(), a.sin_cos().0, a.sin_cos().1, a.asin(), a.acos(), a.atan(), a.atan2(b),
     a.sinh(), a.cosh(), a.tanh(), a.asinh(), a.acosh(), a.atanh(), a.powi((b * 4.0) as i32),
 }
+
+#[test]
+fn a_large_constant_rounds_to_itself() {
+    #[kernel]
+    fn round<T: Float>(x: &T, out: &mut T) {
+        *out = if *x == T::ZERO { T::ONE } else { T::from_f64(-1e30).round_ties_even() };
+    }
+    assert_eq!(map(&[0.0, 3.0], |from, to| round::<f32>(from, to)), [1.0, -1e30]);
+    assert_eq!(map(&[0.0, 3.0], |from, to| round::<f64>(from, to)), [1.0, -1e30]);
+}
