@@ -19,7 +19,7 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 fn main() {
-    let (first, count) = (setting("WEFTLINE_TEST_KERNEL_SEED", 0), setting("WEFTLINE_TEST_KERNELS", 120));
+    let (first, count) = (setting("WEFTLINE_TEST_KERNEL_SEED", 0), setting("WEFTLINE_TEST_KERNELS", 300));
     let (seeds, mut code, mut list) = (Vec::from_iter(first..first + count), String::new(), String::new());
     for seeds in seeds.chunks(PROGRAMS_A_KERNEL) {
         let (kernel, mut arms) = (format!("from_{}", seeds[0]), String::new());
