@@ -20,6 +20,10 @@ const CASES: &[(&str, &str, &str, Workload)] = &[
     ("lanes", "gpu", "long independent kernels", long_kernels),
     ("batching", "gpu", "chain", chain),
     ("offload", "gpu", "chain", chain),
+    ("waiter_sends", "gpu", "four launches, read", short_burst),
+    ("lone_graphs", "gpu", "round trip", round_trip),
+    ("standby", "opencl cpu", "chain", chain),
+    ("gates", "opencl cpu", "chain", chain),
     ("batch_delay", "gpu", "stencil", stencil),
     ("inline_transfers", "gpu", "round trip", round_trip),
     ("shared_markers", "gpu", "round trip", round_trip),
@@ -166,6 +170,13 @@ fn uploaded_round_trip(rig: &Rig) -> Result<(Duration, usize)> {
         rig.queue.upload(&[step as u32; LEN], tile.discard_write(..))?;
         rig.step(&rig.queue, &tile, 1)?;
         tile.to_vec()
+    })
+}
+
+fn short_burst(rig: &Rig) -> Result<(Duration, usize)> {
+    rig.time(500, |_| {
+        (0..4).try_for_each(|_| rig.step(&rig.queue, &rig.tiles[0], 1).map(drop))?;
+        rig.tiles[0].to_vec()
     })
 }
 

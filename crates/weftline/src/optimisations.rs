@@ -36,6 +36,12 @@ optimisations! {
     batching,
     /// During a burst of launches, the device's poller does the sending.
     offload,
+    /// On a CPU device, the submitting thread collects and sends the batches of a burst, and the poller only stands by.
+    standby,
+    /// On PoCL, the launches of a batch start only once all have been sent.
+    gates,
+    /// On CUDA, a short launch on an idle device goes as a graph of one node, once its kernel has come often.
+    lone_graphs,
     /// The poller pauses during a burst, so that batches grow.
     batch_delay,
     /// Small transfers go on the lane of the kernels around them.
@@ -46,6 +52,8 @@ optimisations! {
     upload_reuse,
     /// A waiting thread asks the driver itself.
     direct_wait,
+    /// A thread that waits after a short burst sends its launches itself, in one batch.
+    waiter_sends,
     /// A waiting thread spins before it sleeps.
     waiter_spin,
     /// The poller spins for an end that something waits for.

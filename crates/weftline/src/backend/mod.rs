@@ -45,7 +45,7 @@ pub(crate) mod sim;
 use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use code::{Code, Format, Source};
 pub(crate) use command::*;
@@ -229,6 +229,15 @@ pub(crate) trait Driver: Send + Sync {
     /// When the command behind a reached [`Mark::Timed`] marker ran, on the host's clock.
     unsafe fn times(&self, marker: Marker) -> Option<Range<Instant>>;
 
+    /// How long it ran, which some drivers can tell for much less.
+    ///
+    /// # Safety
+    /// As for [`times`](Self::times).
+    unsafe fn duration(&self, marker: Marker) -> Option<Duration> {
+        // SAFETY: the caller's promise.
+        unsafe { self.times(marker) }.map(|times| times.end - times.start)
+    }
+
     /// # Safety
     /// The marker is not used again.
     unsafe fn release(&self, marker: Marker);
@@ -276,6 +285,12 @@ pub(crate) trait Lane: Send {
     /// Sends a run of two to [`MAX_BATCH`] launches, in order, for less than they cost one by one.
     /// `None` means that nothing was sent, and the caller sends them singly. An error means that the device is lost.
     unsafe fn enqueue_batch(&mut self, _launches: &[Command], _mark: Mark) -> Result<Option<Marker>> {
+        Ok(None)
+    }
+
+    /// The same for one short launch that an idle device is waiting for, where the driver has a quicker way to start one.
+    /// It leaves no fault report.
+    unsafe fn enqueue_lone(&mut self, _launch: &Command, _mark: Mark) -> Result<Option<Marker>> {
         Ok(None)
     }
 

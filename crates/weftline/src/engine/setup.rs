@@ -97,6 +97,7 @@ impl Engine {
             host_memory,
             host_bytes,
             cores,
+            copier,
             max_workers: settings.max_host_workers,
             optimisations,
             pressure: settings.pressure,

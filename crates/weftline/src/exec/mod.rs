@@ -83,6 +83,7 @@ pub(crate) struct Config {
     pub host_memory: Option<Arc<dyn Driver>>,
     pub host_bytes: usize,
     pub cores: usize,
+    pub copier: crate::sys::Copier,
     /// At least 1.
     pub max_workers: usize,
     pub optimisations: Optimisations,

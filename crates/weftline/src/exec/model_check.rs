@@ -151,6 +151,7 @@ fn executor(devices: &[Arc<Toy>], cores: usize, tasks: usize) -> Arc<Executor> {
         host_memory: None,
         host_bytes: 0,
         cores,
+        copier: crate::sys::Copier { threads: 1 },
         max_workers: usize::MAX,
         optimisations: Optimisations::ALL,
         pressure,

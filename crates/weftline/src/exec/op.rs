@@ -9,11 +9,11 @@ use super::durations::LaunchKey;
 use super::graph::{OpGraph, Payload};
 use super::host::{Start, WorkerId};
 use super::ticket::ResultCell;
-use crate::backend::{Command, Driver, NativeCall, Route};
+use crate::backend::{Command, Driver, NativeCall, Route, Work};
 use crate::error::Caller;
 use crate::ids::MemoryId;
 use crate::memory::Backing;
-use crate::sys::prefetch;
+use crate::sys::{Copier, prefetch};
 
 pub(super) type Graph = OpGraph<Op>;
 
@@ -120,13 +120,18 @@ impl From<MemoryAction> for Job {
 
 impl Extra {
     /// Completes the regions of a command that is about to run, and pins their host memory for `driver`.
-    pub fn resolve(&self, command: &mut Command, driver: Option<&Arc<dyn Driver>>) {
-        let copier = driver.filter(|_| matches!(command.work.route(), Some(Route::Up | Route::Down)));
+    pub fn resolve(&self, command: &mut Command, device: Option<(&Arc<dyn Driver>, Copier)>) {
+        let is_download = matches!(command.work, Work::Copy(Route::Down));
+        let device = device.filter(|_| matches!(command.work.route(), Some(Route::Up | Route::Down)));
         for (index, backing) in &self.unresolved {
             let storage = backing.get().expect("an operation is skipped if its block got no storage");
             let region = &mut command.regions[*index];
             (region.allocation, region.offset) = (storage.allocation, storage.offset + region.offset);
-            if let Some(driver) = copier {
+            if let Some((driver, copier)) = device {
+                if is_download && storage.may_want_pinning() && storage.memory() == MemoryId::HOST && !region.has_gaps {
+                    // SAFETY: a large download is sent only once the other users of these bytes have finished, and overwrites them.
+                    unsafe { copier.fault_in(region.address() as *mut u8, region.len) };
+                }
                 storage.pin_for(driver);
             }
         }

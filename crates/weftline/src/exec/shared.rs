@@ -20,6 +20,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::MemoryId;
 use crate::memory::Pool;
 use crate::optimisations::Optimisations;
+use crate::sys::Copier;
 use crate::sys::Process;
 
 pub(super) type Locked<'a> = MutexGuard<'a, State>;
@@ -35,6 +36,7 @@ pub(super) struct Shared {
     workers: Mutex<Vec<mpsc::Receiver<()>>>,
     process: Process,
     cores: usize,
+    copier: Copier,
     optimisations: Optimisations,
     observer: Observer,
 }
@@ -85,7 +87,8 @@ impl Followup<'_> {
 
 impl Shared {
     pub fn new(config: Config) -> Self {
-        let Config { devices, host_memory, host_bytes, cores, max_workers, optimisations, pressure, observer } = config;
+        let Config { devices, host_memory, host_bytes, cores, copier, max_workers, optimisations, pressure, observer } =
+            config;
         let is_observed = observer.is_on();
         let states =
             devices.iter().map(|(driver, _)| DeviceState::new(driver.description(), optimisations, is_observed));
@@ -106,6 +109,7 @@ impl Shared {
             workers: Mutex::default(),
             process: Process::current(),
             cores,
+            copier,
             optimisations,
             observer,
         }
@@ -200,6 +204,10 @@ impl Shared {
 
     pub fn pool(&self, memory: MemoryId) -> &Arc<Pool> {
         &self.pools[memory.index()]
+    }
+
+    pub fn copier(&self) -> Copier {
+        self.copier
     }
 
     pub fn cores(&self) -> usize {

@@ -166,6 +166,9 @@ impl State {
         }
         self.pressure.add(Pressure { tasks: usize::from(is_task), superseded_bytes: 0 });
         self.graph.enrol(id, scope);
+        if let Some(device) = site.device() {
+            self.devices[device].note_added(&self.graph, id);
+        }
         if self.observer.is_on() {
             self.observer.added(&self.graph, id);
         }

@@ -49,9 +49,10 @@ pub const MAX_PENALTY: u8 = 16;
 pub const BATCHES_PER_VISIT: usize = 8;
 /// Polls in one visit. The second serves what the first made ready; more would be a busy wait.
 pub const POLLS_PER_VISIT: usize = 2;
-/// So many short launches in a row, each submitted sooner than the driver took over the last, make a *burst*. Fewer occur
-/// in round trips, which are quicker if their own thread sends them.
-pub const BURST_LAUNCHES: u32 = 3;
+/// So many short launches, each submitted sooner than the driver took over it, with no pause of [`BURST_LINGER`] among them,
+/// make a *burst*. Waking the poller costs the submitter as much as several launches, and the poller arrives only after a
+/// dozen more, so fewer are quicker if their own thread sends them.
+pub const BURST_LAUNCHES: u32 = 12;
 /// Lanes are chosen by whether they hold long work. While one may, the driver is asked once in so many batches.
 pub const BATCHES_PER_POLL: u32 = 16;
 
@@ -62,8 +63,17 @@ pub const BURST_LINGER: Duration = linger(Duration::from_micros(500));
 /// Its pause after a batch that took all there was, unless a thread starts to wait. Small batches cost the driver more,
 /// and taking the lock for them slows the submitting thread.
 pub const BATCH_DELAY: Duration = Duration::from_micros(30);
+/// Its pause when launches come again after it has run out of them. A thread that submits a dozen and then waits does so
+/// within this time, and sends them itself, with nothing passed between cores.
+pub const FIRST_BATCH_DELAY: Duration = Duration::from_micros(10);
 /// During a burst it polls no more often than this, since a poll takes as long as sending several launches.
 pub const BURST_POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// During a burst on a CPU device, the submitting thread sends once it has collected so many launches. With fewer, it and
+/// the driver's threads keep waking each other and contending for the driver's locks.
+pub const STANDBY_LAUNCHES: usize = 256;
+/// Meanwhile the poller looks this often whether that thread has stopped. It is about as long as so many launches take,
+/// and the last of a burst that nothing waits for start at most twice this late.
+pub const STANDBY_TICK: Duration = Duration::from_micros(600);
 /// How long it spins for an end that something waits for. A sleep overshoots by about 50 µs, which is 5% of this.
 pub const POLLER_SPIN_ON_GPU: Duration = Duration::from_millis(1);
 /// On a CPU device, spinning takes a core from the kernels. So it is brief, and counts from the last send.
@@ -147,6 +157,8 @@ pub const LONGEST_LOCK_PAUSE: Duration = Duration::from_micros(8);
 /// Moving the graph's slots would hold the lock for milliseconds, so up to this many tasks, which is the default limit of
 /// back-pressure, have room from the start. It takes no memory until it is used.
 pub const RESERVED_TASKS: usize = 1 << 16;
+/// So many slots are made at the start, so that a program's first bursts meet no allocation and no page fault.
+pub const READY_SLOTS: usize = 128;
 /// How many operations ahead the executor prefetches: one miss takes about as long as dealing with that many.
 pub const PREFETCH_DISTANCE: u64 = 3;
 /// The least number of recent operations whose slots are remembered for prefetching. It spans several batches.

@@ -19,8 +19,14 @@ use crate::ids::OpId;
 
 pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
     sync::favour_latency();
+    let mut may_send = shared.optimisations().waiter_sends;
     while !ticket.is_done() {
         let mut state = shared.lock();
+        if let Some(device) = device_with_delayed_work(shared, &state).filter(|_| std::mem::take(&mut may_send)) {
+            drop(state);
+            device::serve(shared, device, Duty::Send);
+            continue;
+        }
         let needed = shared.optimisations().direct_wait.then(|| needed_batch(&state, ticket.op)).flatten();
         let borrow = |(device, position)| Some((device, position, state.device_mut(device).borrow_marker(position)?));
         let Some((device, position, marker)) = needed.and_then(borrow) else {
@@ -40,6 +46,12 @@ pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
         }
         shared.unlock(state, Duty::Send).run();
     }
+}
+
+/// During a burst, launches are left to collect for the poller. A thread that starts to wait will add no more, and sends
+/// them sooner than it could tell the poller to.
+fn device_with_delayed_work(shared: &Shared, state: &State) -> Option<DeviceId> {
+    shared.ports().ids().find(|device| state.devices()[*device].has_delayed_work())
 }
 
 fn sleep_until_done(shared: &Arc<Shared>, ticket: &Ticket) {

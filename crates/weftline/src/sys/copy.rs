@@ -52,6 +52,20 @@ impl Copier {
         }
     }
 
+    /// Has several threads fault in the pages of a large stretch, where a driver that pins it would use one.
+    ///
+    /// # Safety
+    /// If the stretch is large enough for that, it is the caller's to overwrite. Its contents are lost.
+    pub unsafe fn fault_in(self, start: *mut u8, bytes: usize) {
+        const SMALLEST_PAGE: usize = 4096;
+        let threads = self.threads_for(bytes);
+        if threads > 1 {
+            // SAFETY: the caller's promise.
+            let pieces = unsafe { std::slice::from_raw_parts_mut(start, bytes) }.chunks_mut(PIECE_BYTES);
+            share(threads, pieces, |piece| piece.iter_mut().step_by(SMALLEST_PAGE).for_each(|byte| *byte = 0));
+        }
+    }
+
     #[inline]
     fn threads_for(self, bytes: usize) -> usize {
         self.threads.min(bytes / BYTES_PER_THREAD).max(1)

@@ -2,8 +2,10 @@
 //!
 //! Making a chain costs several launches for each node, and giving a node another kernel costs far more than giving it
 //! other arguments. So a run is at first cut into pieces whose lengths are powers of two, which a few general chains
-//! serve. A sequence of kernels that keeps coming, as a piece or as a whole run, earns a chain of its own.
+//! serve. Until pieces of a length have come often enough to have paid for its chain, they are sent launch by launch.
+//! A sequence of kernels that keeps coming, as a piece or as a whole run, earns a chain of its own.
 
+use std::collections::hash_map::Entry;
 use std::hash::Hasher;
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,13 +23,20 @@ use crate::backend::{Command, MAX_BATCH, Work};
 use crate::error::Result;
 use crate::optimisations::Optimisations;
 
-/// Launching a chain costs less than one plain launch does, so even two pay.
+/// Launching a chain costs less than one plain launch does, so even two pay. One is kept for a launch that goes alone.
 const SHORTEST_CHAIN: usize = 2;
-/// How often a piece must come before rewriting its kernels has cost about as much as a chain does.
-const PIECE_SIGHTINGS: usize = 4;
+/// The launches that a chain must save to pay for the part of its making that does not grow with its length. That is
+/// mostly small, but the first chain of a process takes 450 µs.
+const FIXED_COST_IN_LAUNCHES: usize = 96;
 /// The nodes of all earned chains together, and the sequences that are counted, before it all starts afresh.
 const MAX_EARNED_NODES: usize = 4096;
 const MAX_SEQUENCES: usize = 4096;
+
+/// How often a piece must come before doing without a chain for it has cost about as much as making one does, which takes
+/// a fixed time and some more for each node.
+fn sightings_to_pay(length: usize) -> usize {
+    3 + FIXED_COST_IN_LAUNCHES / length
+}
 
 /// Names a chain. Sequences whose hashes collide merely share one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,14 +50,15 @@ struct Key {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Piece {
     pub launches: Range<usize>,
-    chain: Key,
+    /// `None` if its launches are sent one by one.
+    chain: Option<Key>,
 }
 
 impl Piece {
     /// Where its fault records start among the lane's. That depends only on its length, so a chain's nodes keep theirs,
     /// and the pieces of a run share none. Record 0 is left for the launch that follows the last piece.
     pub fn first_record(&self) -> usize {
-        if self.chain.length.is_power_of_two() { self.chain.length } else { 0 }
+        if self.launches.len().is_power_of_two() { self.launches.len() } else { 0 }
     }
 }
 
@@ -91,44 +101,81 @@ impl Chains {
         };
         let kernels: SmallVec<[usize; MAX_BATCH]> = launches.iter().map(identify).collect::<Option<_>>()?;
         let pieces = self.cut(&kernels);
+        if matches!(pieces[..], [Piece { chain: Some(Key { length: MAX_BATCH, .. }), .. }]) {
+            self.make_a_missing_chain(primary, encoder, launches, records);
+        }
         for piece in &pieces {
+            let Some(key) = piece.chain else { continue };
             let launches = &launches[piece.launches.clone()];
             let records = records + piece.first_record() * RECORD_BYTES;
-            let patched = self.chains.get_mut(&piece.chain).is_some_and(|chain| {
+            let patched = self.chains.get_mut(&key).is_some_and(|chain| {
                 launches.iter().enumerate().all(|(index, launch)| chain.patch(encoder, index, launch, records).is_ok())
             });
             if !patched {
-                self.chains.remove(&piece.chain);
-                self.chains.insert(
-                    piece.chain,
-                    Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1)).ok()?,
-                );
+                self.chains.remove(&key);
+                self.chains
+                    .insert(key, Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1)).ok()?);
             }
         }
         Some(pieces)
     }
 
-    fn cut(&mut self, kernels: &[usize]) -> Pieces {
+    /// Full batches keep the device busy for a while, which is the time to make the shorter general chains that the end of
+    /// this burst, and later bursts of other lengths, will want.
+    fn make_a_missing_chain(&mut self, primary: Primary, encoder: &mut Encoder, launches: &[Command], records: usize) {
+        let mut general =
+            (SHORTEST_CHAIN.ilog2()..MAX_BATCH.ilog2()).map(|log| Key { length: 1 << log, kernels: None });
+        let Some(key) = general.find(|key| self.sightings.get(key) != Some(&usize::MAX)) else { return };
+        self.sightings.insert(key, usize::MAX);
+        let (launches, records) = (&launches[..key.length], records + key.length * RECORD_BYTES);
+        if let Entry::Vacant(entry) = self.chains.entry(key)
+            && let Ok(chain) = Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1))
+        {
+            entry.insert(chain);
+        }
+    }
+
+    /// Counts a launch that goes alone, and says whether its kernel has come often enough to have a chain of one node.
+    pub fn is_worth_a_chain(&mut self, launch: &Command) -> bool {
+        let Work::Launch(launch) = &launch.work else { return false };
+        self.forget_if_full();
+        self.earned(&[Arc::as_ptr(&launch.function).addr()], sightings_to_pay(1)).is_some()
+    }
+
+    fn forget_if_full(&mut self) {
         if self.sightings.len() >= MAX_SEQUENCES {
             self.chains.retain(|key, _| key.kernels.is_none());
-            (self.sightings, self.earned_nodes) = Default::default();
+            self.sightings.retain(|key, _| key.kernels.is_none());
+            self.earned_nodes = 0;
         }
+    }
+
+    fn cut(&mut self, kernels: &[usize]) -> Pieces {
+        self.forget_if_full();
         let (mut pieces, mut start, length) = (Pieces::new(), 0, kernels.len());
         // A whole run saves only the launches of its pieces, so it must come more often than they.
-        if let Some(chain) = (!length.is_power_of_two()).then(|| self.earned(kernels, 2 * length)).flatten() {
-            pieces.push(Piece { launches: 0..length, chain });
+        if let Some(chain) = (length == 1 || !length.is_power_of_two())
+            .then(|| self.earned(kernels, 2 * length + sightings_to_pay(length)))
+            .flatten()
+        {
+            pieces.push(Piece { launches: 0..length, chain: Some(chain) });
             return pieces;
         }
         while length - start >= SHORTEST_CHAIN {
             let launches = start..start + (1 << (length - start).ilog2());
-            let general = Key { length: launches.len(), kernels: None };
             start = launches.end;
-            pieces.push(Piece {
-                chain: self.earned(&kernels[launches.clone()], PIECE_SIGHTINGS).unwrap_or(general),
-                launches,
-            });
+            let own = self.earned(&kernels[launches.clone()], sightings_to_pay(launches.len()));
+            pieces.push(Piece { chain: own.or_else(|| self.general(launches.len())), launches });
         }
         pieces
+    }
+
+    /// Counts a piece that has no chain of its own, and gives the general one once that is worth making.
+    fn general(&mut self, length: usize) -> Option<Key> {
+        let key = Key { length, kernels: None };
+        let sightings = self.sightings.entry(key).or_default();
+        *sightings = sightings.saturating_add(1);
+        (*sightings > sightings_to_pay(length)).then_some(key)
     }
 
     /// Counts a sighting, and gives the sequence's own chain if it has come more than `often` times.
@@ -148,11 +195,13 @@ impl Chains {
         (*sightings == usize::MAX).then_some(key)
     }
 
+    /// Launches the piece's chain, if it has one.
+    ///
     /// # Safety
     /// As for [`Lane::enqueue`](crate::backend::Lane::enqueue), for the launches that `prepare` last put in this piece.
-    pub unsafe fn launch(&self, piece: &Piece, stream: Handle) -> Result<()> {
+    pub unsafe fn launch(&self, piece: &Piece, stream: Handle) -> Option<Result<()>> {
         // SAFETY: the caller's promise.
-        unsafe { self.chains[&piece.chain].launch(stream) }
+        piece.chain.map(|key| unsafe { self.chains[&key].launch(stream) })
     }
 }
 
@@ -160,8 +209,9 @@ impl Chains {
 mod tests {
     use super::*;
 
-    fn shape(pieces: &Pieces) -> Vec<(Range<usize>, bool)> {
-        pieces.iter().map(|piece| (piece.launches.clone(), piece.chain.kernels.is_some())).collect()
+    /// Each piece, and whether its chain is its own, if it has one.
+    fn shape(pieces: &Pieces) -> Vec<(Range<usize>, Option<bool>)> {
+        pieces.iter().map(|piece| (piece.launches.clone(), piece.chain.map(|key| key.kernels.is_some()))).collect()
     }
 
     #[test]
@@ -169,7 +219,7 @@ mod tests {
         for length in 2..=MAX_BATCH {
             let pieces = Chains::default().cut(&vec![1; length]);
             let follow = |pair: &[Piece]| {
-                pair[0].launches.end == pair[1].launches.start && pair[0].chain.length > pair[1].chain.length
+                pair[0].launches.end == pair[1].launches.start && pair[0].launches.len() > pair[1].launches.len()
             };
             assert!(pieces[0].launches.start == 0 && pieces.windows(2).all(follow));
             assert!(length - pieces[pieces.len() - 1].launches.end < SHORTEST_CHAIN);
@@ -179,11 +229,13 @@ mod tests {
     #[test]
     fn a_sequence_that_keeps_coming_earns_chains_for_its_pieces_and_then_for_the_whole() {
         let (mut chains, run) = (Chains::default(), [1, 2, 3].repeat(7));
-        let shapes: Vec<_> = (0..50).map(|_| shape(&chains.cut(&run))).collect();
-        assert_eq!(shapes[3], [(0..16, false), (16..20, false)]);
-        assert_eq!(shapes[4], [(0..16, true), (16..20, true)]);
-        assert_eq!(shapes[49], [(0..21, true)]);
-        assert_eq!(shape(&chains.cut(&[3, 2, 1].repeat(7))), shapes[3]);
+        let shapes: Vec<_> = (0..60).map(|_| shape(&chains.cut(&run))).collect();
+        assert_eq!(shapes[sightings_to_pay(16) - 1], [(0..16, None), (16..20, None)]);
+        assert_eq!(shapes[sightings_to_pay(16)], [(0..16, Some(true)), (16..20, None)]);
+        assert_eq!(shapes[sightings_to_pay(4)], [(0..16, Some(true)), (16..20, Some(true))]);
+        assert_eq!(shapes[59], [(0..21, Some(true))]);
+        // Another sequence comes on top of the pieces that had no chain, which pays for the general ones.
+        assert_eq!(shape(&chains.cut(&[3, 2, 1].repeat(7))), [(0..16, Some(false)), (16..20, Some(false))]);
     }
 
     #[test]

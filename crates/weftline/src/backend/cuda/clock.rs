@@ -63,7 +63,12 @@ impl Clock {
             state.anchored_at.checked_add(distance)
         }?;
         drop(state);
-        Some(started..started.checked_add(Duration::try_from_secs_f64(self.seconds(start, end)?.max(0.0)).ok()?)?)
+        Some(started..started.checked_add(self.duration(start, end)?)?)
+    }
+
+    /// The time between two reached events, which needs no anchor.
+    pub fn duration(&self, start: Handle, end: Handle) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.seconds(start, end)?.max(0.0)).ok()
     }
 
     /// Records an event and tells when it was reached, unless the host did not see that closely.

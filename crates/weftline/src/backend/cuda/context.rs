@@ -39,7 +39,7 @@ impl Context {
         Ok(Self {
             memory: Memory::new(primary, has_pools)?,
             peers: Peers::default(),
-            events: Events::default(),
+            events: Events::new(api)?,
             faults: ContextFaults::default(),
             clock: Clock::new(primary)?,
             retired: Retired::default(),

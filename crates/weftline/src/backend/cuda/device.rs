@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use weftline_launch::Limits;
@@ -225,6 +225,11 @@ impl Driver for CudaDriver {
     unsafe fn times(&self, marker: Marker) -> Option<Range<Instant>> {
         let ((context, _current), (start, end)) = (self.enter().ok()?, markers::events(marker));
         context.clock.between(start?, end)
+    }
+
+    unsafe fn duration(&self, marker: Marker) -> Option<Duration> {
+        let ((context, _current), (start, end)) = (self.enter().ok()?, markers::events(marker));
+        context.clock.duration(start?, end)
     }
 
     unsafe fn mark_stream(&self, stream: usize) -> Result<Marker> {

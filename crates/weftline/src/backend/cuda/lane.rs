@@ -12,7 +12,7 @@ use super::faults::{Collection, LaneFaults};
 use super::graph::Graph;
 use super::launch::Encoder;
 use super::markers::{self, lost};
-use crate::backend::fault_records::{Lease, explainer};
+use crate::backend::fault_records::{Lease, RECORD_BYTES, explainer};
 use crate::backend::{Command, FaultReport, GraphView, Lane, Mark, Marker, NativeGraph, NativeLane, Region, Work};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -187,7 +187,17 @@ impl Lane for CudaLane {
         let mut has_started = false;
         // SAFETY: the caller's promise, and the chains hold these launches.
         let marker = self.marked(mark, |lane| unsafe {
-            pieces.iter().try_for_each(|piece| lane.chains.launch(piece, lane.stream).map(|()| has_started = true))?;
+            for piece in &pieces {
+                if let Some(sent) = lane.chains.launch(piece, lane.stream) {
+                    has_started |= sent.is_ok();
+                    sent?;
+                    continue;
+                }
+                for (launch, place) in launches[piece.launches.clone()].iter().zip(piece.first_record()..) {
+                    lane.encoder.launch(lane.api, lane.stream, launch, records + place * RECORD_BYTES)?;
+                    has_started = true;
+                }
+            }
             rest.map_or(Ok(()), |launch| lane.encoder.launch(lane.api, lane.stream, launch, records))?;
             lane.collect(collection)
         });
@@ -195,6 +205,16 @@ impl Lane for CudaLane {
             Ok(marker) => Ok(Some(marker)),
             Err(error) if has_started => Err(lost(error)),
             Err(_) => Ok(None),
+        }
+    }
+
+    unsafe fn enqueue_lone(&mut self, launch: &Command, mark: Mark) -> Result<Option<Marker>> {
+        let launches = std::slice::from_ref(launch);
+        if takes_records(launches) || !self.chains.is_worth_a_chain(launch) {
+            Ok(None)
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { self.enqueue_batch(launches, mark) }
         }
     }
 

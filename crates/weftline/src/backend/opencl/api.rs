@@ -129,6 +129,8 @@ symbols! {
         fn clEnqueueMarkerWithWaitList(queue: Handle, waits: u32, list: Events, event: *mut Handle) -> Status;
         fn clEnqueueBarrierWithWaitList(queue: Handle, waits: u32, list: Events, event: *mut Handle) -> Status;
 
+        fn clCreateUserEvent(context: Handle, status: *mut Status) -> Handle;
+        fn clSetUserEventStatus(event: Handle, status: Status) -> Status;
         fn clWaitForEvents(count: u32, events: Events) -> Status;
         fn clGetEventInfo(event: Handle, name: u32, room: usize, value: Out, size: *mut usize) -> Status;
         fn clGetEventProfilingInfo(event: Handle, name: u32, room: usize, value: Out, size: *mut usize) -> Status;

@@ -32,6 +32,8 @@ pub(super) struct Facts {
     pub max_constant_bytes: u64,
     /// Whether its launches need the care that `widening` describes.
     pub miscounts_launches: bool,
+    /// Whether its threads sleep between tiny launches, and have to be woken for each.
+    pub wakes_for_each_launch: bool,
     /// NVIDIA's driver, and PoCL before 4.0, compile variables at program scope and report none.
     pub hides_variables: bool,
     pub waiting: Waiting,

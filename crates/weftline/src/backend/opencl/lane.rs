@@ -6,10 +6,10 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::Instant;
 
-use opencl_sys::{CL_FALSE, CL_INVALID_WORK_GROUP_SIZE, CL_OUT_OF_RESOURCES};
+use opencl_sys::{CL_COMPLETE, CL_FALSE, CL_INVALID_WORK_GROUP_SIZE, CL_OUT_OF_RESOURCES};
 use smallvec::SmallVec;
 
-use super::api::{Api, ClResult, Handle, Object, call};
+use super::api::{Api, ClResult, Handle, Object, call, create};
 use super::buffers::{self, View};
 use super::context::Context;
 use super::device::Device;
@@ -30,6 +30,8 @@ use crate::optimisations::Optimisations;
 
 /// A copy up to this size takes less time than waking a driver's thread for it.
 const DIRECT_COPY_BYTES: usize = 64 << 10;
+/// A gate costs about as much as two launches, so it is kept for batches of several times that.
+const LEAST_GATED: usize = 8;
 
 pub(super) struct OpenClLane {
     /// First, so that it is dropped before the queue.
@@ -155,6 +157,25 @@ impl OpenClLane {
             let sent = self.faults.download(self.queue.raw(), &mut event);
             self.checked(sent).map_err(lost)?;
             Ok(Some(Object::new(event, self.api.clReleaseEvent)))
+        }
+    }
+
+    /// As `send_marked`, but none of the launches starts until all have been sent.
+    ///
+    /// PoCL's threads otherwise run each tiny launch as it comes and go back to sleep, and waking them for the next takes
+    /// longer than all the rest of a launch.
+    unsafe fn send_gated(&mut self, launches: &[Command], mark: Mark) -> Result<Marker> {
+        let api = self.api;
+        // SAFETY: the caller's promise, and the context, the queue and the event are live. Sending launches never waits
+        // for the queue, so the gate is opened soon and in any case.
+        unsafe {
+            let Ok(gate) = create!(api.clCreateUserEvent(self.context.raw()), clReleaseEvent) else {
+                return self.send_marked(launches, mark);
+            };
+            // If this is refused, the launches merely start sooner.
+            api.clEnqueueBarrierWithWaitList(self.queue.raw(), 1, &gate.raw(), null_mut());
+            let sent = self.send_marked(launches, mark);
+            self.checked(call!(api.clSetUserEventStatus(gate.raw(), CL_COMPLETE))).and(sent)
         }
     }
 
@@ -525,8 +546,11 @@ impl Lane for OpenClLane {
         if !self.uses_svm || !launches.iter().all(is_checked) {
             return Ok(None);
         }
+        let is_gated =
+            self.device.facts.wakes_for_each_launch && self.optimisations.gates && launches.len() >= LEAST_GATED;
         // SAFETY: the caller's promise.
-        let marker = unsafe { self.send_marked(launches, mark) };
+        let marker =
+            unsafe { if is_gated { self.send_gated(launches, mark) } else { self.send_marked(launches, mark) } };
         marker.map(Some).map_err(|error| Error::new(ErrorKind::DeviceLost, error.to_string()))
     }
 

@@ -93,6 +93,14 @@ impl DeviceState {
         self.scheduler.push_ready(op);
     }
 
+    /// Notes a new operation. Only short launches are worth collecting: anything else had better start at once.
+    #[inline]
+    pub fn note_added(&mut self, graph: &Graph, op: OpId) {
+        if self.poller.is_standing_by() && !self.scheduler.is_short_launch(graph, op) {
+            self.poller.stop_collecting();
+        }
+    }
+
     /// Something waits for an operation that may well have finished.
     pub fn request_poll(&mut self) {
         self.scheduler.request_poll();
@@ -132,7 +140,7 @@ impl DeviceState {
     /// Lends a batch's marker to a thread that will wait for it in the driver, until `return_marker`.
     pub fn borrow_marker(&mut self, position: Position) -> Option<Marker> {
         // While a backlog is being sent, a second thread in the driver would only slow it.
-        let is_free = self.loss.is_none() && !self.poller.is_sending() && !self.scheduler.has_unsent();
+        let is_free = self.loss.is_none() && !self.scheduler.has_unsent();
         let marker = self.scheduler.marker(position).filter(|_| is_free)?;
         self.borrowed.push(marker);
         Some(marker)
@@ -179,8 +187,13 @@ impl DeviceState {
         self.scheduler.is_busy() && (is_end_awaited || self.scheduler.has_overflow())
     }
 
+    /// Whether operations that could be sent now have been left to the poller.
+    pub fn has_delayed_work(&self) -> bool {
+        self.poller.is_sending() && self.sender.is_some() && self.can_send()
+    }
+
     pub fn is_worth_polling(&self) -> bool {
-        self.scheduler.is_busy() && !self.poller.is_sending()
+        self.scheduler.is_busy() && !self.poller.is_sending() || self.poller.is_standing_by()
     }
 
     /// Whether the times of all finished work have been read from the driver.
@@ -196,12 +209,19 @@ impl DeviceState {
             return false;
         }
         let can_send = self.can_send();
-        let may_serve = duty != Duty::None && !self.poller.is_sending() || !self.poller.is_started();
+        let may_serve = self.poller.lets_serve(duty, can_send);
         if may_serve && (can_send || self.scheduler.wants_poll()) {
+            if self.poller.is_standing_by() {
+                // The poller is not asking what has finished, and the graph's slots are best reused while they are cached.
+                self.scheduler.request_poll();
+            }
             return true;
         }
         port.signals.work.set(can_send);
-        if self.poller.is_too_idle(can_send, self.is_watched(is_end_awaited)) {
+        if self
+            .poller
+            .is_too_idle(can_send && (is_end_awaited || !self.poller.is_standing_by()), self.is_watched(is_end_awaited))
+        {
             deferred.threads.extend(self.poller.wake());
         }
         false

@@ -4,6 +4,9 @@
 //! not at all once the device has been idle for a moment. During a *burst*, when short launches come faster than the
 //! driver takes them, it does all the sending. The submitting thread then only adds to the graph, so a backlog forms, which
 //! goes out in batches.
+//!
+//! On a CPU device, a second busy thread would take a core from the kernels. There the poller only *stands by* during a
+//! burst: the submitting thread collects some batches and sends them itself, and the poller sends what that leaves behind.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,10 +15,10 @@ use super::sender::{Duty, serve};
 use crate::error::Result;
 use crate::exec::shared::Shared;
 use crate::exec::site::DeviceId;
-use crate::exec::sync::{self, thread};
+use crate::exec::sync::{self, Signals, thread};
 use crate::exec::tuning::{
-    BATCH_DELAY, BURST_LINGER, BURST_POLL_INTERVAL, IDLE_TICK, LONGEST_NAP, NAP_FRACTION, POLLER_LINGER,
-    POLLER_SPIN_ON_CPU, POLLER_SPIN_ON_GPU, POLLER_SPIN_STEP,
+    BATCH_DELAY, BURST_LINGER, BURST_POLL_INTERVAL, FIRST_BATCH_DELAY, IDLE_TICK, LONGEST_NAP, NAP_FRACTION,
+    POLLER_LINGER, POLLER_SPIN_ON_CPU, POLLER_SPIN_ON_GPU, POLLER_SPIN_STEP, STANDBY_LAUNCHES, STANDBY_TICK,
 };
 use crate::optimisations::Optimisations;
 
@@ -26,6 +29,8 @@ enum Attention {
     Asleep,
     /// After [`IDLE_TICK`].
     Ticking,
+    /// After [`STANDBY_TICK`].
+    StandingBy,
     /// After a fraction of the time that it has waited so far.
     Napping,
     /// At once.
@@ -49,6 +54,8 @@ struct Needs {
     can_send: bool,
     /// Something waits for an end on it.
     is_watched: bool,
+    /// Something waits for an end on any device, or on the host.
+    is_end_awaited: bool,
     /// It has unfinished operations, or markers to release.
     has_work: bool,
 }
@@ -60,8 +67,12 @@ pub(super) struct Poller {
     has_new_batch: bool,
     /// A submitting thread has seen a burst begin, and goes on sending until the poller has taken over.
     is_burst_reported: bool,
+    /// During a burst, another thread has sent several launches together since it last looked.
+    has_others_batch: bool,
     /// It has taken over, so other threads leave the sending to it.
     is_sending: bool,
+    /// While it stands by, the submissions since a batch was last sent.
+    collected: usize,
     /// What it does at its next visit.
     duty: Duty,
     /// When it last saw each of these, as times since it started.
@@ -80,7 +91,9 @@ impl Poller {
             attention: Attention::Asleep,
             has_new_batch: false,
             is_burst_reported: false,
+            has_others_batch: false,
             is_sending: false,
+            collected: 0,
             duty: Duty::SendAndPoll,
             last_progress: Duration::ZERO,
             last_sent: Duration::ZERO,
@@ -101,10 +114,39 @@ impl Poller {
         self.is_sending
     }
 
+    #[inline]
+    pub fn is_standing_by(&self) -> bool {
+        self.is_sending && self.is_cpu && self.optimisations.standby
+    }
+
+    /// Whether a thread with this duty may call the driver now, or is to leave that to the poller.
+    #[inline]
+    pub fn lets_serve(&mut self, duty: Duty, can_send: bool) -> bool {
+        match duty {
+            _ if !self.is_started() => true,
+            Duty::None => false,
+            Duty::Submit if self.is_standing_by() => {
+                self.collected += usize::from(can_send);
+                self.collected >= STANDBY_LAUNCHES
+            }
+            _ => !self.is_sending || self.is_standing_by(),
+        }
+    }
+
+    /// What has been collected is to go out with the submission that is being added.
+    pub fn stop_collecting(&mut self) {
+        self.collected = STANDBY_LAUNCHES;
+    }
+
     /// Some thread has sent a batch, perhaps as part of a burst.
     pub fn note_sent(&mut self, is_burst: bool) {
-        self.has_new_batch = true;
+        (self.has_new_batch, self.collected) = (true, 0);
         self.is_burst_reported |= is_burst && !self.is_sending && self.optimisations.offload;
+    }
+
+    /// Another thread has sent several launches together, which keeps a burst going.
+    pub fn note_batched(&mut self) {
+        self.has_others_batch |= self.is_sending;
     }
 
     /// Whether it has to be woken, for a device that has work and these needs.
@@ -125,7 +167,8 @@ impl Poller {
     }
 
     /// Decides, after a visit, how soon the next is and what it does.
-    fn plan_next_visit(&mut self, now: Duration, progress: Progress, Needs { can_send, is_watched, has_work }: Needs) {
+    fn plan_next_visit(&mut self, now: Duration, progress: Progress, needs: Needs) {
+        let Needs { can_send, is_watched, is_end_awaited, has_work } = needs;
         if self.duty != (Duty::Burst { polls: false }) {
             self.last_poll = now;
         }
@@ -135,7 +178,8 @@ impl Poller {
             self.last_progress = now;
         }
         // A burst lasts while batches form. Round trips form none, and are quicker if their own thread sends them.
-        if std::mem::take(&mut self.is_burst_reported) || progress.batched && self.optimisations.offload {
+        let batched = std::mem::take(&mut self.has_others_batch) || progress.batched;
+        if std::mem::take(&mut self.is_burst_reported) || batched && self.optimisations.offload {
             (self.is_sending, self.last_batched) = (true, now);
         }
         self.is_sending &= can_send || now - self.last_batched < BURST_LINGER;
@@ -143,13 +187,14 @@ impl Poller {
         let idle = now - self.last_progress;
         let may_spin = if self.is_cpu { now - self.last_sent < POLLER_SPIN_ON_CPU } else { idle < POLLER_SPIN_ON_GPU };
         self.attention = match () {
+            () if self.is_standing_by() && !is_watched && !(can_send && is_end_awaited) => Attention::StandingBy,
             () if (can_send || is_watched) && may_spin && self.optimisations.poller_spin => Attention::Awake,
             () if self.is_sending && idle < POLLER_SPIN_ON_GPU => Attention::Awake,
             () if can_send || is_watched => Attention::Napping,
             () if has_work || idle < POLLER_LINGER && self.optimisations.poller_linger => Attention::Ticking,
             () => Attention::Asleep,
         };
-        self.is_sending &= self.attention == Attention::Awake;
+        self.is_sending &= matches!(self.attention, Attention::Awake | Attention::StandingBy);
         let polls = is_watched && !can_send || now - self.last_poll >= BURST_POLL_INTERVAL;
         self.duty = if self.is_sending { Duty::Burst { polls } } else { Duty::SendAndPoll };
     }
@@ -161,11 +206,28 @@ pub(super) fn start(shared: &Arc<Shared>, device: DeviceId) -> Result<()> {
     Ok(())
 }
 
+/// Spins, away from the lock, until work has lain for [`FIRST_BATCH_DELAY`], a thread needs the poller, or a poll is due.
+fn await_work_that_nobody_takes(signals: &Signals) {
+    let (start, is_wanted) = (Instant::now(), || signals.waiter.is_raised());
+    while sync::spin_until(BURST_POLL_INTERVAL, || signals.work.is_raised() || is_wanted())
+        && sync::spin_until(FIRST_BATCH_DELAY, || !signals.work.is_raised() || is_wanted())
+        && !is_wanted()
+        && start.elapsed() < BURST_LINGER / 2
+    {}
+}
+
 fn run(shared: &Arc<Shared>, id: DeviceId) {
     let (signals, started, mut duty) = (&shared.ports()[id].signals, Instant::now(), Duty::SendAndPoll);
+    let mut attention = Attention::Awake;
     loop {
-        let progress = serve(shared, id, duty);
-        if progress.took_all && matches!(duty, Duty::Burst { .. }) && shared.optimisations().batch_delay {
+        // While the submitting thread goes on sending, the launches that it has collected are left to it.
+        let is_needed = attention != Attention::StandingBy || !shared.lock().devices()[id].poller.has_others_batch;
+        let progress = if is_needed { serve(shared, id, duty) } else { Progress::default() };
+        if progress.took_all
+            && attention == Attention::Awake
+            && matches!(duty, Duty::Burst { .. })
+            && shared.optimisations().batch_delay
+        {
             sync::spin_until(BATCH_DELAY, || signals.waiter.is_raised());
         }
         signals.waiter.set(false);
@@ -179,18 +241,24 @@ fn run(shared: &Arc<Shared>, id: DeviceId) {
         let needs = Needs {
             can_send: device.can_send(),
             is_watched: device.is_watched(is_end_awaited),
+            is_end_awaited,
             has_work: device.scheduler.has_work() || device.has_retired(),
         };
         device.poller.plan_next_visit(now, progress, needs);
         // If another thread has the sender, it will send this work too.
         signals.work.set(needs.can_send && device.sender.is_some());
-        let (attention, idle) = (device.poller.attention, now - device.poller.last_progress);
-        duty = device.poller.duty;
+        let idle = now - device.poller.last_progress;
+        (attention, duty) = (device.poller.attention, device.poller.duty);
         drop(state);
 
+        let is_between_bursts = matches!(duty, Duty::Burst { .. }) && !needs.can_send && !needs.is_watched;
         match attention {
+            Attention::Awake if is_between_bursts && shared.optimisations().waiter_sends => {
+                await_work_that_nobody_takes(signals);
+            }
             Attention::Awake => _ = sync::spin_until(POLLER_SPIN_STEP, || signals.work.is_raised()),
             Attention::Napping => sync::nap((idle / NAP_FRACTION).min(LONGEST_NAP)),
+            Attention::StandingBy => sync::nap(STANDBY_TICK),
             Attention::Ticking => sync::nap(IDLE_TICK),
             Attention::Asleep => thread::park(),
         }
@@ -203,9 +271,9 @@ mod tests {
 
     const NOTHING: Progress = Progress { any: false, batched: false, took_all: false };
     const BATCHED: Progress = Progress { any: true, batched: true, took_all: true };
-    const IDLE: Needs = Needs { can_send: false, is_watched: false, has_work: false };
+    const IDLE: Needs = Needs { can_send: false, is_watched: false, is_end_awaited: false, has_work: false };
     const BUSY: Needs = Needs { has_work: true, ..IDLE };
-    const WATCHED: Needs = Needs { is_watched: true, ..BUSY };
+    const WATCHED: Needs = Needs { is_watched: true, is_end_awaited: true, ..BUSY };
 
     /// A poller just after a batch was sent.
     fn poller(is_cpu: bool, is_burst: bool, optimisations: Optimisations) -> Poller {
@@ -252,6 +320,30 @@ mod tests {
         assert_eq!(poller.duty, Duty::Burst { polls: true });
         poller.plan_next_visit(BURST_LINGER * 2, Progress { batched: false, ..BATCHED }, BUSY);
         assert!(!poller.is_sending() && poller.duty == Duty::SendAndPoll);
+    }
+
+    #[test]
+    fn the_batches_that_a_waiter_sends_keep_a_burst_going() {
+        let poller = &mut poller(false, true, Optimisations::ALL);
+        poller.note_batched();
+        poller.plan_next_visit(BURST_LINGER, NOTHING, IDLE);
+        assert!(poller.is_sending());
+        poller.plan_next_visit(BURST_LINGER * 2, NOTHING, IDLE);
+        assert!(!poller.is_sending());
+    }
+
+    #[test]
+    fn on_a_cpu_it_stands_by_while_the_submitter_collects_and_sends() {
+        let poller = &mut poller(true, true, Optimisations::ALL);
+        poller.thread = Some(thread::current());
+        assert_eq!(poller.attention, Attention::StandingBy);
+        assert_eq!((1..).find(|_| poller.lets_serve(Duty::Submit, true)), Some(STANDBY_LAUNCHES));
+        poller.note_sent(false);
+        assert!(!poller.lets_serve(Duty::Submit, true) && poller.lets_serve(Duty::Send, true));
+        poller.stop_collecting();
+        assert!(poller.lets_serve(Duty::Submit, true));
+        let awaited = Needs { can_send: true, is_end_awaited: true, ..BUSY };
+        assert_eq!(attention(poller, Duration::ZERO, NOTHING, awaited), Attention::Awake);
     }
 
     #[test]

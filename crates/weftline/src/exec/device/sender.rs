@@ -18,7 +18,7 @@ use crate::exec::graph::Position;
 use crate::exec::shared::{Locked, Shared};
 use crate::exec::site::DeviceId;
 use crate::exec::task_context::inside_task;
-use crate::exec::tuning::{BATCHES_PER_VISIT, BURST_LAUNCHES, POLLS_PER_VISIT, SHORT_ON_DEVICE};
+use crate::exec::tuning::{BATCHES_PER_VISIT, BURST_LAUNCHES, BURST_LINGER, POLLS_PER_VISIT, SHORT_ON_DEVICE};
 
 /// What a thread that is leaving the executor's lock will do for the devices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,19 +51,30 @@ pub(super) struct Sender {
 /// Notices when short launches are submitted faster than the driver takes them.
 #[derive(Default)]
 struct BurstDetector {
-    last_end: Option<Instant>,
-    streak: u32,
+    /// When the last short launch was sent, and whether nothing else has been since.
+    last: Option<(Instant, bool)>,
+    /// Launches that came sooner than the driver took over them, since the last long pause. Reads in between do not count
+    /// against them, so a loop of a few launches and a read becomes a burst too.
+    outrunning: u32,
 }
 
 impl BurstDetector {
     /// Notes a batch. `sending` is when the driver was at it, if it was of short launches and sent by their own submitter.
     fn note(&mut self, sending: Option<(Instant, Instant)>) {
-        let outruns = sending.zip(self.last_end).is_some_and(|((start, end), last)| start - last < end - start);
-        (self.streak, self.last_end) = (if outruns { self.streak + 1 } else { 0 }, sending.map(|(_, end)| end));
+        let Some((start, end)) = sending else { return self.last = self.last.map(|(end, _)| (end, false)) };
+        self.outrunning = match self.last {
+            Some((last, true)) if start - last < end - start => self.outrunning + 1,
+            Some((last, _)) if start - last < BURST_LINGER => self.outrunning,
+            _ => 0,
+        };
+        self.last = Some((end, true));
     }
 
-    fn is_burst(&self) -> bool {
-        self.streak >= BURST_LAUNCHES
+    /// Whether a burst has begun. If so, the count starts afresh.
+    fn take_burst(&mut self) -> bool {
+        let is_burst = self.outrunning >= BURST_LAUNCHES;
+        self.outrunning *= u32::from(!is_burst);
+        is_burst
     }
 }
 
@@ -71,6 +82,8 @@ impl BurstDetector {
 pub(in crate::exec) fn serve(shared: &Arc<Shared>, device: DeviceId, duty: Duty) -> Progress {
     let mut state = shared.lock();
     let Some(mut sender) = state.device_mut(device).sender.take() else { return Progress::default() };
+    // Whatever work there is has a thread now, so a poller that is about to come for it need not.
+    shared.ports()[device].signals.work.set(false);
     if matches!(duty, Duty::SendAndPoll | Duty::Burst { polls: true }) {
         state.device_mut(device).request_poll();
     }
@@ -174,11 +187,15 @@ impl<'a> Visit<'a, '_> {
             Ok((marker, commands)) => {
                 device.scheduler.note_sent(out.lane, out.in_flight(marker, commands, observed));
                 // With one core, the poller could send only by taking it from the submitting thread.
-                device.poller.note_sent(self.sender.burst.is_burst() && self.shared.cores() > 1);
+                device.poller.note_sent(self.sender.burst.take_burst() && self.shared.cores() > 1);
             }
             Err(error) => state.lose(self.device, error),
         }
-        let batched = self.progress.batched || out.is_short_launches && out.ops.len() > 1;
+        let is_batch = out.is_short_launches && out.ops.len() > 1;
+        if is_batch && matches!(self.duty, Duty::Send | Duty::Submit) {
+            state.device_mut(self.device).poller.note_batched();
+        }
+        let batched = self.progress.batched || is_batch;
         self.progress = Progress { any: true, batched, took_all };
         out.clear();
         self.learn_durations(&mut state);
@@ -207,11 +224,11 @@ impl<'a> Visit<'a, '_> {
 
         let mut replay = None;
         if let Some(extra) = out.extra.as_mut().filter(|_| !out.is_skipped) {
-            extra.resolve(&mut out.commands[0], Some(driver));
+            extra.resolve(&mut out.commands[0], Some((driver, shared.copier())));
             replay = extra.replay.as_ref();
         }
         let (mut marker, mut commands) = (None, out.commands.len());
-        // SAFETY (all three): the planner's edges keep conflicting operations apart, the waits above and the lane's own
+        // SAFETY (all four): the planner's edges keep conflicting operations apart, the waits above and the lane's own
         // order enforce those edges, and a block is released only after every operation on it has finished.
         if let Some(replay) = replay {
             commands = replay.commands();
@@ -224,6 +241,9 @@ impl<'a> Visit<'a, '_> {
             let sent = unsafe { lane.enqueue_batch(&out.commands, mark) };
             keep_report(lane, 0..commands);
             marker = sent?;
+        } else if out.is_short_launches && out.finds_device_idle && shared.optimisations().lone_graphs {
+            // SAFETY: see above.
+            marker = unsafe { lane.enqueue_lone(&out.commands[0], mark) }?;
         }
         if marker.is_none() && replay.is_none() && !out.is_skipped {
             let mut any_refused = false;
@@ -304,15 +324,15 @@ impl<'a> Visit<'a, '_> {
     fn release_markers(&mut self) {
         let driver = self.driver();
         for batch in &self.sender.retired {
-            let is_timed = !batch.sampled.is_empty() || batch.observed.is_some();
-            // SAFETY: the marker is released only below.
-            let times = is_timed.then(|| unsafe { driver.times(batch.marker) }).flatten();
             if let Some(observed) = &batch.observed {
-                self.shared.observer().ran(observed, batch.ops, &times);
+                // SAFETY: the marker is released only below.
+                self.shared.observer().ran(observed, batch.ops, &unsafe { driver.times(batch.marker) });
             }
+            // SAFETY: the same.
+            let duration = (!batch.sampled.is_empty()).then(|| unsafe { driver.duration(batch.marker) }).flatten();
             // Each launch after the first is allowed twice the time, so that the gaps between them raise no false alarm.
             let allowed = SHORT_ON_DEVICE * (2 * batch.ops as u32 - 1);
-            self.sender.were_short.push(times.map(|times| times.end - times.start <= allowed));
+            self.sender.were_short.push(duration.map(|duration| duration <= allowed));
             // SAFETY: the batch is retired and its marker is not borrowed. Otherwise only the sender's holder uses markers.
             unsafe { driver.release(batch.marker) };
         }

@@ -221,6 +221,7 @@ impl LaneScheduler {
             }
         };
 
+        out.finds_device_idle = !self.is_busy();
         self.in_flight += 1;
         let lane = &mut self.lanes[out.lane];
         lane.sent += 1;
@@ -330,6 +331,10 @@ impl LaneScheduler {
     fn take(&mut self, overflow_of: Option<usize>) -> Option<OpId> {
         self.overflowing -= usize::from(overflow_of.is_some());
         overflow_of.map_or(&mut self.ready, |lane| &mut self.lanes[lane].overflow).pop_front()
+    }
+
+    pub fn is_short_launch(&mut self, graph: &Graph, id: OpId) -> bool {
+        matches!(self.classify(graph, id), (Class::Short, Some(_)))
     }
 
     /// Also gives the key of a launch that is to run, where launches are timed.
