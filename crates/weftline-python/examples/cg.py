@@ -3,8 +3,8 @@
     python cg.py [matrix.mtx]
 
 The matrix is symmetric and positive definite; by default it is the Laplacian of a 100 × 100 grid. The five kernels of
-an iteration are in `cg.cu` and `cg.cl`. Their scalars stay on the device, so twenty iterations are recorded as one
-graph, and the host only looks at a status now and then.
+an iteration are the hand-written CUDA and OpenCL of `weftline bench cg`. Their scalars stay on the device, so twenty
+iterations are recorded as one graph, and the host only looks at a status now and then.
 """
 
 import argparse
@@ -36,7 +36,8 @@ STATE = np.dtype(
     ]
 )
 
-OPENCL, CUDA = (Path(__file__).with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".cl", ".cu"))
+KERNELS = Path(__file__).parents[2] / "weftline-cli/src/bench/workloads/cg/kernels"
+OPENCL, CUDA = (KERNELS.with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".cl", ".cu"))
 multiply, step_length, advance, conclude, turn = (
     wl.Kernel(name, opencl=OPENCL, cuda=CUDA) for name in ("multiply", "step_length", "advance", "conclude", "turn")
 )

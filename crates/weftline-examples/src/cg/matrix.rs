@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use sprs::{CsMatI, TriMatI};
+use sprs::CsMatI;
 
 use super::market;
 
-const MOST_POISSON_SIZE: usize = 4096;
+/// 10⁸ rows, whose system takes 8 GB.
+const MOST_POISSON_SIZE: usize = 10_000;
 /// An entry and its mirror image may differ by so much of their size, as they do if each was rounded to `f32` on its own.
 const ASYMMETRY: f64 = 1e-6;
 
@@ -26,16 +27,22 @@ impl System {
         if !(1..=MOST_POISSON_SIZE).contains(&size) {
             return Err(format!("the size is {size}, and must be from 1 to {MOST_POISSON_SIZE}"));
         }
-        let mut entries = TriMatI::new((size * size, size * size));
-        for point in 0..size * size {
-            entries.add_triplet(point, point, 4.0);
-            let left = (point % size > 0).then(|| point - 1);
-            for neighbour in left.into_iter().chain(point.checked_sub(size)) {
-                entries.add_triplet(point, neighbour, -1.0);
-                entries.add_triplet(neighbour, point, -1.0);
+        let rows = size * size;
+        let mut row_starts = Vec::with_capacity(rows + 1);
+        let (mut columns, mut values) = (Vec::with_capacity(5 * rows), Vec::with_capacity(5 * rows));
+        row_starts.push(0);
+        for (y, x) in (0..size).flat_map(|y| (0..size).map(move |x| (y, x))) {
+            let point = y * size + x;
+            let (above, left) = ((y > 0).then(|| point - size), (x > 0).then(|| point - 1));
+            let (right, below) = ((x + 1 < size).then_some(point + 1), (y + 1 < size).then_some(point + size));
+            for column in [above, left, Some(point), right, below].into_iter().flatten() {
+                columns.push(column as u32);
+                values.push(if column == point { 4.0 } else { -1.0 });
             }
+            row_starts.push(columns.len() as u32);
         }
-        Self::new(entries.to_csr())
+        let b = row_sums(&row_starts, &values);
+        Ok(Self { row_starts, columns, values, inverse_diagonal: vec![0.25; rows], b })
     }
 
     pub fn read(path: &Path) -> Result<Self, String> {
@@ -60,14 +67,14 @@ impl System {
             value => Err(format!("the matrix is not positive definite: ({0}, {0}) is {value}", row + 1)),
         });
         let inverse_diagonal = inverse_diagonal.collect::<Result<_, _>>()?;
-        let b: Vec<f64> = matrix.outer_iterator().map(|row| row.data().iter().sum()).collect();
+        let (row_starts, columns, values) = matrix.into_raw_storage();
+        let b = row_sums(&row_starts, &values);
         if b.iter().all(|&sum| sum == 0.0) {
             return Err("the matrix is singular: every row sums to zero".into());
         }
         if !dot(&b, &b).is_normal() {
             return Err("the values are too large or too small to square in f64; scale the matrix".into());
         }
-        let (row_starts, columns, values) = matrix.into_raw_storage();
         Ok(Self { row_starts, columns, values, inverse_diagonal, b })
     }
 
@@ -82,6 +89,10 @@ impl System {
         r.iter_mut().zip(&self.b).for_each(|(r, b)| *r = b - *r);
         (dot(&r, &r) / dot(&self.b, &self.b)).sqrt()
     }
+}
+
+fn row_sums(row_starts: &[u32], values: &[f64]) -> Vec<f64> {
+    row_starts.windows(2).map(|bounds| values[bounds[0] as usize..bounds[1] as usize].iter().sum()).collect()
 }
 
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {

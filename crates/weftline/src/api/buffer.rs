@@ -13,7 +13,7 @@ use super::{
     HostWrite, OwnedHostWrite, PendingSnapshot, Reads, Snapshot, Writes, check_may_wait, label, recording, refusal,
 };
 use crate::engine::lower::copy_task;
-use crate::engine::{BufferCore, Engine, Size};
+use crate::engine::{Address, BufferCore, Engine, Size};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Label, Scope};
 use crate::plan::{MAX_ALIGNMENT, Mode, Strided};
@@ -61,7 +61,7 @@ impl<T: Element> Buffer<T> {
 
     pub(super) fn from_slice(engine: &Arc<Engine>, data: &[T], label: Label) -> Result<Self> {
         let mut buffer = Self::zeros(engine, data.len(), label)?;
-        let open = OpenWrite::begin(&buffer.core, 0..buffer.core.bytes(), Mode::Discard, label)?;
+        let open = OpenWrite::begin(&buffer.core, 0..buffer.core.bytes(), Mode::Discard, Address::MayMove, label)?;
         engine.copier.copy(data, &mut HostWrite::new(&mut buffer, open));
         Ok(buffer)
     }
@@ -127,7 +127,7 @@ impl<T: Element> Buffer<T> {
     /// As for [`host_read`](Self::host_read).
     #[track_caller]
     pub fn host_read_write(&mut self, range: impl RangeBounds<usize>) -> Result<HostWrite<'_, T>> {
-        let open = self.open(range, Mode::ReadWrite)?;
+        let open = self.open(range, Mode::ReadWrite, Address::MayMove)?;
         Ok(HostWrite::new(self, open))
     }
 
@@ -138,7 +138,7 @@ impl<T: Element> Buffer<T> {
     /// `OutOfBounds` or `OutOfMemory`.
     #[track_caller]
     pub fn host_discard_write(&mut self, range: impl RangeBounds<usize>) -> Result<HostWrite<'_, T>> {
-        let open = self.open(range, Mode::Discard)?;
+        let open = self.open(range, Mode::Discard, Address::MayMove)?;
         Ok(HostWrite::new(self, open))
     }
 
@@ -152,7 +152,7 @@ impl<T: Element> Buffer<T> {
     /// The same, with the buffer.
     #[track_caller]
     pub fn into_host_read_write(self, range: impl RangeBounds<usize>) -> Result<OwnedHostWrite<T>, (Self, Error)> {
-        let open = self.open(range, Mode::ReadWrite).inspect(|_| self.core.keep_host_address());
+        let open = self.open(range, Mode::ReadWrite, Address::Kept);
         OwnedHostWrite::new(self, open)
     }
 
@@ -162,7 +162,7 @@ impl<T: Element> Buffer<T> {
     /// The same, with the buffer.
     #[track_caller]
     pub fn into_host_discard_write(self, range: impl RangeBounds<usize>) -> Result<OwnedHostWrite<T>, (Self, Error)> {
-        let open = self.open(range, Mode::Discard).inspect(|_| self.core.keep_host_address());
+        let open = self.open(range, Mode::Discard, Address::Kept);
         OwnedHostWrite::new(self, open)
     }
 
@@ -229,10 +229,10 @@ impl<T: Element> Buffer<T> {
 
     /// The caller has the buffer to itself.
     #[track_caller]
-    fn open(&self, range: impl RangeBounds<usize>, mode: Mode) -> Result<OpenWrite> {
+    fn open(&self, range: impl RangeBounds<usize>, mode: Mode, address: Address) -> Result<OpenWrite> {
         let label = label(if mode.reads() { "host_read_write" } else { "host_discard_write" });
         if mode.reads() { check_may_wait(label) } else { recording::check_outside(label) }?;
-        OpenWrite::begin(&self.core, Access::new(&self.core, range, mode).bytes(label)?, mode, label)
+        OpenWrite::begin(&self.core, Access::new(&self.core, range, mode).bytes(label)?, mode, address, label)
     }
 }
 

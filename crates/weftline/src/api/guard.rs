@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 
 use super::access::Access;
 use super::{Buffer, Element, check_may_poll, check_may_wait, label, recording, refusal};
-use crate::engine::{Awaited, BufferCore, Engine, HostBytes, HostRead, Polls};
+use crate::engine::{Address, Awaited, BufferCore, Engine, HostBytes, HostRead, Polls};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::Label;
 use crate::plan::{Mode, Strided};
@@ -189,8 +189,8 @@ pub(super) struct OpenWrite {
 
 impl OpenWrite {
     /// The buffer's handle must not be usable by anything else while the result is.
-    pub fn begin(buffer: &Arc<BufferCore>, bytes: Range<usize>, mode: Mode, label: Label) -> Result<Self> {
-        Ok(Self { bytes: buffer.engine.begin_host_write(buffer, bytes, mode, label)?, buffer: buffer.clone() })
+    pub fn begin(buffer: &Arc<BufferCore>, bytes: Range<usize>, mode: Mode, address: Address, label: Label) -> Result<Self> {
+        Ok(Self { bytes: buffer.engine.begin_host_write(buffer, bytes, mode, address, label)?, buffer: buffer.clone() })
     }
 }
 

@@ -45,11 +45,6 @@ impl BufferCore {
         self.len * self.element_size
     }
 
-    pub fn keep_host_address(&self) {
-        let label = Label { name: "host write", caller: self.made_at };
-        self.engine.plan(label, |planner, _| planner.keep_reads_at_home(self.id));
-    }
-
     pub fn set_name(&self, name: &str) {
         *self.name.lock() = Some(name.into());
         self.trace(|slot| Record::Named { slot, name: name.into() });

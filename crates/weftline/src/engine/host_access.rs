@@ -36,6 +36,13 @@ impl HostBytes {
     }
 }
 
+/// What a host write promises of where the buffer lies on the host from then on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Address {
+    MayMove,
+    Kept,
+}
+
 /// While many reads have been abandoned, one that needs a transfer brings the aligned stretch of this size around it, so
 /// that its neighbours need none.
 const WINDOW_BYTES: usize = 1 << 20;
@@ -153,6 +160,7 @@ impl Engine {
         buffer: &Arc<BufferCore>,
         range: Range<usize>,
         mode: Mode,
+        address: Address,
         label: Label,
     ) -> Result<HostBytes> {
         let spans = [Span::new(buffer.id, MemoryId::HOST, range.clone(), mode)];
@@ -161,6 +169,9 @@ impl Engine {
         let take_over = |planner: &mut Planner, bridge: &mut Bridge<'_>, block| {
             if !range.is_empty() {
                 planner.note_write(block, &range.clone().into(), OpId::NONE, bridge);
+            }
+            if address == Address::Kept {
+                planner.keep_reads_at_home(buffer.id);
             }
             planner.tidy(request, bridge);
         };

@@ -32,7 +32,7 @@ pub(crate) use self::buffer::BufferCore;
 #[cfg(feature = "sim")]
 pub use self::dry::DryPlanner;
 pub(crate) use self::foreign::LentBytes;
-pub(crate) use self::host_access::{HostBytes, HostRead};
+pub(crate) use self::host_access::{Address, HostBytes, HostRead};
 pub(crate) use self::kernels::interned;
 pub(crate) use self::kernels::{Built, Variants};
 pub(crate) use self::program::{Fused, Program};

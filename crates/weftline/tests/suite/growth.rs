@@ -99,15 +99,31 @@ fn a_graph_of_all_pairs() {
     });
 }
 
+fn rebind_all(rt: &Runtime, q: &Queue, size: usize) -> Result<Graph> {
+    let buffers = (0..2 * size).map(|_| rt.zeros::<i32>(1)).collect::<Result<Vec<_>>>()?;
+    let (recorded, new) = buffers.split_at(size);
+    let mut graph = q.record(|q| recorded.iter().try_for_each(|x| q.fill(x.discard_write(..), 1).map(drop)))?;
+    recorded.iter().zip(new).try_for_each(|(recorded, new)| graph.rebind(recorded, new)).map(|()| graph)
+}
+
 #[test]
 fn a_graph_whose_buffers_are_all_rebound() {
-    grows_linearly(|rt, q, size| {
-        let buffers = (0..2 * size).map(|_| rt.zeros::<i32>(1)).collect::<Result<Vec<_>>>()?;
-        let (recorded, new) = buffers.split_at(size);
-        let mut graph = q.record(|q| recorded.iter().try_for_each(|x| q.fill(x.discard_write(..), 1).map(drop)))?;
-        recorded.iter().zip(new).try_for_each(|(recorded, new)| graph.rebind(recorded, new))?;
-        graph.replay().map(|_| graph)
-    });
+    grows_linearly(|rt, q, size| rebind_all(rt, q, size).and_then(|graph| graph.replay().map(|_| graph)));
+}
+
+/// A search through the recording allocates nothing, so only a count of instructions would show one.
+#[test]
+#[ignore = "needs valgrind; scripts/test runs it"]
+fn a_rebind_takes_the_same_instructions_in_a_graph_of_any_size() -> Result<()> {
+    const SIZE: &str = "WEFTLINE_TEST_SIZE";
+    if process::is_child() {
+        let rt = Simulated::new(0);
+        return rebind_all(&rt, &rt.queue(0), std::env::var(SIZE).unwrap().parse().unwrap()).map(drop);
+    }
+    let [small, large] = [SMALL, 10 * SMALL]
+        .map(|size| process::instructions_in("*Graph::rebind", process::child().env(SIZE, size.to_string())) / size);
+    assert!(small > 0 && large <= 2 * small, "a rebind took {small} instructions, and then {large}");
+    Ok(())
 }
 
 #[test]

@@ -43,6 +43,17 @@ pub fn alone(body: impl FnOnce() -> weftline::Result<()>) {
     }
 }
 
+/// Runs a command from [`child`] under callgrind, and counts the instructions in the functions that match a pattern.
+pub fn instructions_in(functions: &str, child: &Command) -> usize {
+    let (profile, mut valgrind) = (tempfile::NamedTempFile::new().unwrap(), Command::new("valgrind"));
+    valgrind.args(["--tool=callgrind", &format!("--toggle-collect={functions}")]);
+    valgrind.arg(format!("--callgrind-out-file={}", profile.path().display()));
+    valgrind.arg(child.get_program()).args(child.get_args());
+    passes(valgrind.envs(child.get_envs().filter_map(|(name, value)| Some((name, value?)))));
+    let profile = std::fs::read_to_string(profile).unwrap();
+    profile.lines().find_map(|line| line.strip_prefix("totals: ")).expect("a profile has its totals").parse().unwrap()
+}
+
 struct Counting;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);

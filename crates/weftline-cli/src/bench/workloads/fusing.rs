@@ -11,8 +11,9 @@ use crate::bench::{Bench, Session};
 
 /// The sides of squares of about 10^2 to 10^8 cells, with more of them around the limit of one work-group.
 const SIDES: [usize; 10] = [10, 32, 45, 64, 100, 316, 1000, 2000, 3162, 10_000];
-/// The largest Poisson problem that is worth building for this.
-const LARGEST_CG: usize = 1000;
+/// What a row of the Poisson problem takes on a device, for both sides and with room to spare. Sizes that would be
+/// streamed are left out, since streamed calls are not fused.
+const CG_BYTES_PER_ROW: u64 = 300;
 const STEPS: usize = 20;
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
@@ -26,7 +27,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
                 .map(|row| rows.push(row))
         };
 
-        if side <= LARGEST_CG {
+        if (side * side) as u64 * CG_BYTES_PER_ROW <= bench.device.memory_bytes() {
             let system = cg::System::poisson(side).map_err(Error::msg)?;
             let solvers = [
                 cg::Solver::new(&on.runtime, &on.device, &system)?,

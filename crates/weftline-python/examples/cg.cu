@@ -1,1 +1,0 @@
-../../weftline-cli/src/bench/workloads/cg/kernels.cu
