@@ -88,6 +88,8 @@ optimisations! {
     edges_first,
     /// A streamed piece's results leave the device as soon as they are ready.
     early_write_back,
+    /// In a small budget, a streamed call has fewer and larger pieces.
+    large_pieces,
     /// Several threads share a large copy to or from the program's own memory.
     copy_threads,
     /// On CUDA, a sequence of kernels that keeps coming gets a graph of its own for its batches.

@@ -189,7 +189,13 @@ pub(super) struct OpenWrite {
 
 impl OpenWrite {
     /// The buffer's handle must not be usable by anything else while the result is.
-    pub fn begin(buffer: &Arc<BufferCore>, bytes: Range<usize>, mode: Mode, address: Address, label: Label) -> Result<Self> {
+    pub fn begin(
+        buffer: &Arc<BufferCore>,
+        bytes: Range<usize>,
+        mode: Mode,
+        address: Address,
+        label: Label,
+    ) -> Result<Self> {
         Ok(Self { bytes: buffer.engine.begin_host_write(buffer, bytes, mode, address, label)?, buffer: buffer.clone() })
     }
 }

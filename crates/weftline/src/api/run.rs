@@ -115,28 +115,23 @@ impl Queue {
     #[track_caller]
     #[inline]
     pub fn run(&self, call: KernelCall) -> Result<Event> {
-        let call = self.check(call)?;
-        if self.shares().is_empty() && !self.is_recording() && dispatch::is_one_launch(self.engine(), &call) {
-            let mut task = Task::new(self.device().index, call.label());
-            match dispatch::task(self.engine(), &call, &mut task).and_then(|()| self.submit(&mut task)) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
-                outcome => return outcome,
+        self.check(call, |call| {
+            if self.shares().is_empty() && !self.is_recording() && dispatch::is_one_launch(self.engine(), call) {
+                let mut task = Task::new(self.device().index, call.label());
+                match dispatch::task(self.engine(), call, &mut task).and_then(|()| self.submit(&mut task)) {
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                    outcome => return outcome,
+                }
             }
-        }
-        self.run_in_parts(&call)
+            self.run_in_parts(call)
+        })
     }
 
     #[track_caller]
-    #[inline]
-    fn check(&self, KernelCall { instance, arguments, over }: KernelCall) -> Result<Call> {
-        dispatch::check(
-            self.engine(),
-            instance,
-            arguments,
-            over,
-            self.device().index,
-            self.admit(label(instance.name))?,
-        )
+    #[inline(always)]
+    fn check<R>(&self, call: KernelCall, then: impl FnOnce(&Call) -> Result<R>) -> Result<R> {
+        let (label, device) = (self.admit(label(call.instance.name))?, self.device().index);
+        dispatch::check(self.engine(), call.instance, call.arguments, call.over, device, label, then)
     }
 
     fn run_in_parts(&self, call: &Call) -> Result<Event> {
@@ -217,7 +212,7 @@ impl Queue {
     /// Those of [`run`](Self::run) that concern the call itself.
     #[track_caller]
     pub fn cuda_source(&self, call: KernelCall) -> Result<String> {
-        dispatch::source(self.engine(), &self.check(call)?, Dialect::Cuda)
+        self.check(call, |call| dispatch::source(self.engine(), call, Dialect::Cuda))
     }
 
     /// As [`cuda_source`](Self::cuda_source), in OpenCL C.
@@ -226,6 +221,6 @@ impl Queue {
     /// The same.
     #[track_caller]
     pub fn opencl_source(&self, call: KernelCall) -> Result<String> {
-        dispatch::source(self.engine(), &self.check(call)?, Dialect::OpenCl)
+        self.check(call, |call| dispatch::source(self.engine(), call, Dialect::OpenCl))
     }
 }

@@ -17,17 +17,30 @@ fn shown((rank, shape): &Shape) -> &[usize] {
     &shape[3 - rank..]
 }
 
-/// `over` is the grid that the caller has asked for.
-#[inline]
-pub(crate) fn check(
+/// Lends the checked call to `then`, since moving one costs a tenth of a launch. `over` is the grid that the caller has
+/// asked for.
+#[inline(always)]
+pub(crate) fn check<R>(
     engine: &Engine,
     instance: &'static Instance,
     arguments: Arguments,
     over: Option<Shape>,
     device: usize,
     label: Label,
-) -> Result<Call> {
+    then: impl FnOnce(&Call) -> Result<R>,
+) -> Result<R> {
     let kernel = instance.kernel.as_ref().map_err(|rejection| refusal(label, ErrorKind::Unsupported, &rejection.0))?;
+    let mut call =
+        Call { instance, kernel, arguments, rank: 1, grid: [0; 3], origin: 0, is_streamed: false, device, label };
+    (call.rank, call.grid) = check_shapes(engine, &call, over)?;
+    check_overlaps(&call)?;
+    then(&call)
+}
+
+/// Gives the call's grid.
+#[inline]
+fn check_shapes(engine: &Engine, call: &Call, over: Option<Shape>) -> Result<Shape> {
+    let &Call { instance, kernel, ref arguments, label, .. } = call;
     if let Some((rank, _)) = over.filter(|(rank, _)| !(1..=3).contains(rank)) {
         return Err(refusal(
             label,
@@ -36,7 +49,7 @@ pub(crate) fn check(
         ));
     }
     let mut grid = over.map(|shape| ("over", shape));
-    for ((parameter, signature), given) in kernel.parameters.iter().zip(&instance.signature).zip(&arguments) {
+    for ((parameter, signature), given) in kernel.parameters.iter().zip(&instance.signature).zip(arguments) {
         let own = check_argument(engine, parameter, signature, given)
             .map_err(|(kind, why)| refusal(label, kind, format_args!("`{}` {why}", parameter.name)))?;
         let Some(own) = own else { continue };
@@ -65,10 +78,7 @@ pub(crate) fn check(
         let message = format_args!("the grid is {:?}, but the limit is {limit} in all", shown(&shape));
         return Err(refusal(label, ErrorKind::InvalidArgument, message));
     }
-
-    let call = Call { instance, kernel, arguments, rank, grid, origin: 0, is_streamed: false, device, label };
-    check_overlaps(&call)?;
-    Ok(call)
+    Ok(shape)
 }
 
 /// Gives the grid that the argument implies, if it has an element for each item.

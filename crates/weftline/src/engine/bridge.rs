@@ -32,10 +32,10 @@ impl Bridge<'_> {
 
     /// Adds the task that the planner has just prepared, which also follows `after`.
     #[inline]
-    pub fn add_task(&mut self, planner: &mut Planner, task: &Task, work: Work, after: &[OpId]) -> Ticket {
+    pub fn add_task(&mut self, planner: &mut Planner, task: &Task, work: &mut Work, after: &[OpId]) -> Ticket {
         let after = after.iter().copied();
         let op = match (&task.action, self.scope) {
-            (Action::Run, _) => self.add_run(planner, task, work, None, after),
+            (Action::Run, _) => self.add_run(planner, task, Some(work), None, after),
             (Action::Barrier(events), Some(scope)) => {
                 let op = self.session.add_barrier(scope, task.label, events.iter().copied().chain(after));
                 self.session.trace_uses(op, std::iter::empty(), true);
@@ -53,7 +53,7 @@ impl Bridge<'_> {
 
     /// The same for a task that is handed to `start` when it is ready.
     pub fn add_external(&mut self, planner: &mut Planner, task: &Task, start: Option<Start>) -> Ticket {
-        let op = self.add_run(planner, task, Work::Nothing, start, std::iter::empty());
+        let op = self.add_run(planner, task, None, start, std::iter::empty());
         self.session.start_with_ticket(op)
     }
 
@@ -62,7 +62,7 @@ impl Bridge<'_> {
         &mut self,
         planner: &mut Planner,
         task: &Task,
-        work: Work,
+        work: Option<&mut Work>,
         start: Option<Start>,
         after: impl Iterator<Item = OpId>,
     ) -> OpId {
@@ -92,7 +92,13 @@ impl Bridge<'_> {
         self.session.start_with_ticket(op)
     }
 
-    fn add_own(&mut self, submission: Submission, bytes: Bytes<'_>, places: &[(Place, bool)], after: &[Edge]) -> OpId {
+    fn add_own(
+        &mut self,
+        submission: Submission<'_>,
+        bytes: Bytes<'_>,
+        places: &[(Place, bool)],
+        after: &[Edge],
+    ) -> OpId {
         let op = self.session.add(submission, self.scope, places.iter().copied(), after.iter().copied());
         self.trace_own(op, bytes, places);
         self.has_transferred = true;
@@ -100,8 +106,8 @@ impl Bridge<'_> {
         op
     }
 
-    fn own(&self, name: &'static str, site: Site, work: Work, tally: Tally) -> Submission {
-        Submission { site, work, tally, ..Submission::join(Label { name, ..self.label }, false) }
+    fn own<'w>(&self, name: &'static str, site: Site, work: &'w mut Work, tally: Tally) -> Submission<'w> {
+        Submission { site, work: Some(work), tally, ..Submission::join(Label { name, ..self.label }, false) }
     }
 }
 
@@ -189,7 +195,8 @@ impl Schedule for Bridge<'_> {
     }
 
     fn zero(&mut self, bytes: Bytes<'_>, to: Place, after: &[Edge]) -> OpId {
-        let zero = self.own("zero", owner(to.memory), fill_work(Pattern::ZERO, bytes.1), Tally::Nothing);
+        let work = &mut fill_work(Pattern::ZERO, bytes.1);
+        let zero = self.own("zero", owner(to.memory), work, Tally::Nothing);
         self.add_own(zero, bytes, &[(to, true)], after)
     }
 
@@ -201,7 +208,7 @@ impl Schedule for Bridge<'_> {
             (from, MemoryId::HOST) => ("download", from, Route::Down, Tally::ToHost(len)),
             (_, to) => ("peer copy", to, Route::Peer, Tally::BetweenDevices(len)),
         };
-        let work = pitched(bytes.1).map_or(Work::Copy(route), |shape| Work::CopyPitched(route, shape));
+        let work = &mut pitched(bytes.1).map_or(Work::Copy(route), |shape| Work::CopyPitched(route, shape));
         let copy = self.own(name, owner(memory), work, tally);
         self.add_own(copy, bytes, &[(from, false), (to, true)], after)
     }

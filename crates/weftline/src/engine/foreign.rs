@@ -58,7 +58,7 @@ impl Engine {
                 let message = format!("the memory overlaps that of the live buffer imported at {rival:?}");
                 Stop::Error(Error::new(ErrorKind::Aliased, message))
             })?;
-            Ok(bridge.add_task(planner, task, task.work.clone(), &earlier))
+            Ok(bridge.add_task(planner, task, &mut task.work.clone(), &earlier))
         })?;
         buffer.import.get_or_init(|| Import { addresses, memory: span.memory, owner });
         Ok(())
@@ -91,7 +91,7 @@ impl Engine {
                 offset: planner.places()[0].offset,
                 _owner: import.map(|import| import.owner.clone()),
             };
-            Ok((bridge.add_task(planner, task, task.work.clone(), &[]), lent, bytes))
+            Ok((bridge.add_task(planner, task, &mut task.work.clone(), &[]), lent, bytes))
         })
     }
 
@@ -101,7 +101,7 @@ impl Engine {
             planner.end_loan(lent);
             if !matches!(last, Work::Nothing) && bridge.check_device(task.device).is_ok() {
                 planner.prepare_in(lent.block, task.request(), bridge);
-                bridge.add_task(planner, task, last.clone(), &[]);
+                bridge.add_task(planner, task, &mut last.clone(), &[]);
             }
         });
     }

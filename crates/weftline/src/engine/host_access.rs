@@ -148,7 +148,7 @@ impl Engine {
             freezes.get_or_init(|| {
                 spans.map(|(index, span)| planner.freeze(planner.places()[index].block, &span.bytes()).0).collect()
             });
-            let work = std::mem::take(&mut task.work);
+            let work = &mut std::mem::take(&mut task.work);
             Ok(bridge.add_task(planner, task, work, &[]))
         })
     }

@@ -90,7 +90,7 @@ impl Engine {
         self.transact(task.label, Some(scope), true, |planner, bridge| {
             bridge.check_device(task.device)?;
             planner.prepare(task.request(), bridge).map_err(|refusal| self.explain(refusal, &task.buffers))?;
-            let work = std::mem::take(&mut task.work);
+            let work = &mut std::mem::take(&mut task.work);
             Ok(bridge.add_task(planner, task, work, &[]))
         })
     }

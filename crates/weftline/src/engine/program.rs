@@ -296,14 +296,14 @@ impl Engine {
                     if apart.is_empty() {
                         apart = index..index + 1;
                     } else if bridge.prepare_as_one(planner, task.request()) {
-                        tickets.push(bridge.add_task(planner, task, program.work_of(index, &values), &previous));
+                        tickets.push(bridge.add_task(planner, task, &mut program.work_of(index, &values), &previous));
                         continue;
                     }
                     for (index, task) in apart.clone().zip(&program.tasks[apart]) {
                         bridge.label = task.label;
                         // To stop here and try again would submit the earlier tasks twice.
                         planner.prepare(task.request(), bridge).expect("what was foreseen is not refused");
-                        tickets.push(bridge.add_task(planner, task, program.work_of(index, &values), &previous));
+                        tickets.push(bridge.add_task(planner, task, &mut program.work_of(index, &values), &previous));
                     }
                 }
             }
@@ -381,7 +381,7 @@ impl Bridge<'_> {
         let submission = Submission {
             start: None,
             site: Site::numbered(device),
-            work: Work::Nothing,
+            work: None,
             replay: Some(Replay { of: segment.replayable.clone(), values }),
             tally: Tally::Launches(segment.launches),
             label: Label { name: segment.name.unwrap_or(self.label.name), ..self.label },

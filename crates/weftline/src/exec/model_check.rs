@@ -169,9 +169,10 @@ fn function(body: impl Fn() + Send + Sync + 'static) -> Arc<Function> {
 
 fn submit(exec: &Executor, scope: &Scope, site: Site, function: &Arc<Function>, after: &[&Ticket]) -> Ticket {
     let geometry = Geometry::new([1; 3], None, 1);
-    let work = Work::Launch(Launch { function: function.clone(), geometry, arguments: Arguments::default() });
+    let mut work = Work::Launch(Launch { function: function.clone(), geometry, arguments: Arguments::default() });
     let label = Label { name: "step", caller: crate::error::Caller::here() };
-    let submission = Submission { site, work, tally: Tally::Launches(1), ..Submission::join(label, true) };
+    let submission =
+        Submission { site, work: Some(&mut work), tally: Tally::Launches(1), ..Submission::join(label, true) };
     let mut session = exec.session();
     let op = session.add(submission, Some(scope), std::iter::empty(), after.iter().map(|ticket| Edge::data(ticket.op)));
     let (ticket, overloaded) = (session.start_with_ticket(op), session.is_overloaded());

@@ -16,9 +16,10 @@ use crate::memory::{Backing, Storage};
 use crate::trace::Use;
 
 /// One operation to add.
-pub(crate) struct Submission {
+pub(crate) struct Submission<'a> {
     pub site: Site,
-    pub work: Work,
+    /// Taken from where it lies, since it is large.
+    pub work: Option<&'a mut Work>,
     /// Takes the place of `work`.
     pub replay: Option<Replay>,
     /// Makes it an external operation, on the host and with no work.
@@ -30,28 +31,21 @@ pub(crate) struct Submission {
     pub is_task: bool,
 }
 
-impl Submission {
+impl Submission<'_> {
     /// An operation that only waits.
     pub fn join(label: Label, is_task: bool) -> Self {
-        Self {
-            site: Site::Nowhere,
-            work: Work::Nothing,
-            replay: None,
-            start: None,
-            tally: Tally::Nothing,
-            label,
-            is_task,
-        }
+        Self { site: Site::Nowhere, work: None, replay: None, start: None, tally: Tally::Nothing, label, is_task }
     }
 
     #[inline]
     pub(super) fn behaviour(&self) -> Behaviour {
+        let work = self.work.as_deref();
         let of_work = || Behaviour {
-            can_fault: self.work.can_fault(),
-            tolerates_poison: self.work.tolerates_poison(),
+            can_fault: work.is_some_and(Work::can_fault),
+            tolerates_poison: work.is_none_or(Work::tolerates_poison),
             may_stall: self.site == Site::Host
                 && (self.start.is_some()
-                    || matches!(&self.work, Work::Launch(launch) if !launch.function.only_computes)),
+                    || matches!(work, Some(Work::Launch(launch)) if !launch.function.only_computes)),
         };
         self.replay.as_ref().map_or_else(of_work, Replay::behaviour)
     }
@@ -145,7 +139,7 @@ impl<'a> Session<'a> {
     #[inline]
     pub fn add(
         &mut self,
-        submission: Submission,
+        submission: Submission<'_>,
         scope: Option<&Scope>,
         places: impl Iterator<Item = (Place, bool)>,
         after: impl Iterator<Item = Edge>,

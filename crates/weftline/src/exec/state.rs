@@ -124,7 +124,7 @@ impl State {
     #[inline]
     pub fn add(
         &mut self,
-        submission: Submission,
+        submission: Submission<'_>,
         scope: Option<&Scope>,
         places: impl Iterator<Item = (Place, bool)>,
         after: impl Iterator<Item = Edge>,
@@ -132,10 +132,12 @@ impl State {
         let id = self.graph.add(submission.site, submission.behaviour());
         let Submission { site, work, replay, start, tally, label, is_task } = submission;
         let device = site.device().map(|device| &self.devices[device]);
-        let pins_host =
-            matches!(work.route(), Some(Route::Up | Route::Down)) && device.is_some_and(DeviceState::pins_host);
         let op = &mut self.graph[id];
-        (op.label, op.tally, op.is_task, op.job.command.work, op.start) = (Some(label), tally, is_task, work, start);
+        (op.label, op.tally, op.is_task, op.start) = (Some(label), tally, is_task, start);
+        // A free slot's command is empty.
+        work.into_iter().for_each(|work| op.job.command.work = std::mem::take(work));
+        let pins_host = matches!(op.job.command.work.route(), Some(Route::Up | Route::Down))
+            && device.is_some_and(DeviceState::pins_host);
         if replay.is_some() {
             op.job.extra.get_or_insert_default().replay = replay;
         }

@@ -50,8 +50,8 @@ pub const BATCHES_PER_VISIT: usize = 8;
 /// Polls in one visit. The second serves what the first made ready; more would be a busy wait.
 pub const POLLS_PER_VISIT: usize = 2;
 /// So many short launches, each submitted sooner than the driver took over it, with no pause of [`BURST_LINGER`] among them,
-/// make a *burst*. Waking the poller costs the submitter as much as several launches, and the poller arrives only after a
-/// dozen more, so fewer are quicker if their own thread sends them.
+/// make a *burst*. Waking the poller costs the submitter as much as several launches, and keeps a second core busy, so
+/// fewer are quicker if their own thread sends them.
 pub const BURST_LAUNCHES: u32 = 12;
 /// Lanes are chosen by whether they hold long work. While one may, the driver is asked once in so many batches.
 pub const BATCHES_PER_POLL: u32 = 16;
@@ -134,6 +134,9 @@ pub const STAND_IN_TIME: Duration = Duration::from_millis(100);
 
 /// How long a waiter spins before it sleeps, if it has a core to itself: about what being woken would cost.
 pub const WAITER_SPIN: Duration = Duration::from_micros(100);
+/// The same behind a burst on a GPU, whose end is near. A core that has slept takes 100 µs to wake and is slow for as long
+/// again, which is 5% of this.
+pub const WAITER_SPIN_IN_BURST: Duration = Duration::from_millis(4);
 /// How many edges back, and how many operations back in a lane, a waiter looks for a marker. It holds the lock meanwhile.
 pub const MARKER_SEARCH_LIMIT: usize = 16;
 /// Between looks for the times of finished work, which another thread is about to read from the driver.

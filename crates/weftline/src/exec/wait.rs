@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::device::{self, Duty};
 use super::graph::Position;
@@ -14,7 +14,9 @@ use super::site::DeviceId;
 use super::state::State;
 use super::sync::{self, thread};
 use super::ticket::{Ticket, WakerKey};
-use super::tuning::{INTERRUPT_INTERVAL, MARKER_SEARCH_LIMIT, RELIEF_PATIENCE, TIMES_POLL_INTERVAL, WAITER_SPIN};
+use super::tuning::{
+    INTERRUPT_INTERVAL, MARKER_SEARCH_LIMIT, RELIEF_PATIENCE, TIMES_POLL_INTERVAL, WAITER_SPIN, WAITER_SPIN_IN_BURST,
+};
 use crate::ids::OpId;
 
 pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
@@ -30,8 +32,9 @@ pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
         let needed = shared.optimisations().direct_wait.then(|| needed_batch(&state, ticket.op)).flatten();
         let borrow = |(device, position)| Some((device, position, state.device_mut(device).borrow_marker(position)?));
         let Some((device, position, marker)) = needed.and_then(borrow) else {
+            let is_burst = state.devices().iter().any(|device| device.is_in_gpu_burst());
             drop(state);
-            return sleep_until_done(shared, ticket);
+            return sleep_until_done(shared, ticket, if is_burst { WAITER_SPIN_IN_BURST } else { WAITER_SPIN });
         };
         drop(state);
         // SAFETY: a marker is not released while it is borrowed.
@@ -54,11 +57,11 @@ fn device_with_delayed_work(shared: &Shared, state: &State) -> Option<DeviceId> 
     shared.ports().ids().find(|device| state.devices()[*device].has_delayed_work())
 }
 
-fn sleep_until_done(shared: &Arc<Shared>, ticket: &Ticket) {
+fn sleep_until_done(shared: &Arc<Shared>, ticket: &Ticket, spin: Duration) {
     // With two cores, the thread that does the work and the one that watches for its end need both.
     let spins = shared.optimisations().waiter_spin && shared.cores() > 2;
     if !leave_waker(shared, ticket.op, &mut None, sync::thread_waker()) && spins {
-        sync::spin_until(WAITER_SPIN, || ticket.is_done());
+        sync::spin_until(spin, || ticket.is_done());
     }
     while !ticket.is_done() {
         thread::park();

@@ -187,6 +187,9 @@ impl<V: Clone + PartialEq> RangeMap<V> {
     }
 
     fn update_range(&mut self, range: Range<usize>, change: Change<'_, V>) {
+        if let Runs::One(value) = &self.runs {
+            return self.split_one(value.clone(), range, change);
+        }
         let mut runs = self.take_runs();
         self.cut(&mut runs, range.start);
         self.cut(&mut runs, range.end);
@@ -198,6 +201,21 @@ impl<V: Clone + PartialEq> RangeMap<V> {
                 run.simplify();
             }
         });
+    }
+
+    /// The usual partial update, such as a read of one element: its runs are known with no search, and often are one.
+    fn split_one(&mut self, mut value: V, range: Range<usize>, change: Change<'_, V>) {
+        change(range.len(), &mut value);
+        let Runs::One(old) = &mut self.runs else { unreachable!("the map has one value") };
+        if range == self.interval || value == *old {
+            return *old = value;
+        }
+        let mut runs = BTreeMap::new();
+        runs.insert(range.start, Run::Plain(value));
+        let before = (self.interval.start < range.start).then_some(self.interval.start);
+        let after = (range.end < self.interval.end).then_some(range.end);
+        runs.extend(before.into_iter().chain(after).map(|start| (start, Run::Plain(old.clone()))));
+        self.runs = Runs::Many(runs);
     }
 
     /// Changes the bytes `in_row` of each row in `rows`, which is a whole number of them.

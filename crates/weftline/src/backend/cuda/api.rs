@@ -201,6 +201,7 @@ symbols! {
         fn cuGraphExecMemcpyNodeSetParams(
             executable: Handle, node: Handle, copy: *const Memcpy3d, context: Handle,
         ) -> Status;
+        fn cuGraphUpload(executable: Handle, stream: Handle) -> Status;
         fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status;
         fn cuGraphExecDestroy(executable: Handle) -> Status;
     }

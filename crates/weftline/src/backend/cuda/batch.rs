@@ -85,7 +85,7 @@ impl Chains {
     /// fault records, if any launch takes one.
     pub fn prepare(
         &mut self,
-        primary: Primary,
+        (primary, stream): (Primary, Handle),
         encoder: &mut Encoder,
         launches: &[Command],
         records: usize,
@@ -102,7 +102,7 @@ impl Chains {
         let kernels: SmallVec<[usize; MAX_BATCH]> = launches.iter().map(identify).collect::<Option<_>>()?;
         let pieces = self.cut(&kernels);
         if matches!(pieces[..], [Piece { chain: Some(Key { length: MAX_BATCH, .. }), .. }]) {
-            self.make_a_missing_chain(primary, encoder, launches, records);
+            self.make_a_missing_chain(primary, encoder, launches, records).inspect(|chain| chain.upload(stream));
         }
         for piece in &pieces {
             let Some(key) = piece.chain else { continue };
@@ -122,17 +122,20 @@ impl Chains {
 
     /// Full batches keep the device busy for a while, which is the time to make the shorter general chains that the end of
     /// this burst, and later bursts of other lengths, will want.
-    fn make_a_missing_chain(&mut self, primary: Primary, encoder: &mut Encoder, launches: &[Command], records: usize) {
+    fn make_a_missing_chain(
+        &mut self,
+        primary: Primary,
+        encoder: &mut Encoder,
+        launches: &[Command],
+        records: usize,
+    ) -> Option<&Graph> {
         let mut general =
             (SHORTEST_CHAIN.ilog2()..MAX_BATCH.ilog2()).map(|log| Key { length: 1 << log, kernels: None });
-        let Some(key) = general.find(|key| self.sightings.get(key) != Some(&usize::MAX)) else { return };
+        let key = general.find(|key| self.sightings.get(key) != Some(&usize::MAX))?;
         self.sightings.insert(key, usize::MAX);
         let (launches, records) = (&launches[..key.length], records + key.length * RECORD_BYTES);
-        if let Entry::Vacant(entry) = self.chains.entry(key)
-            && let Ok(chain) = Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1))
-        {
-            entry.insert(chain);
-        }
+        let Entry::Vacant(entry) = self.chains.entry(key) else { return None };
+        Some(entry.insert(Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1)).ok()?))
     }
 
     /// Counts a launch that goes alone, and says whether its kernel has come often enough to have a chain of one node.

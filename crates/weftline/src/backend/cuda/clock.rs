@@ -38,6 +38,8 @@ impl Clock {
             let anchor = get!(api.cuEventCreate(WITH_TIMING))?;
             call!(api.cuEventRecord(anchor, stream))?;
             call!(api.cuStreamSynchronize(stream))?;
+            // The driver's first answer takes 15 µs, which would otherwise fall on a program's second launch.
+            get!(api.cuEventElapsedTime(anchor, anchor))?;
             (anchor, get!(api.cuEventCreate(WITH_TIMING))?)
         };
         let now = Instant::now();

@@ -128,6 +128,12 @@ impl Graph {
         }
     }
 
+    /// Does ahead of time what makes a graph's first launch ten times as dear as the next. `stream` is live.
+    pub fn upload(&self, stream: Handle) {
+        // SAFETY: it runs nothing. If it is refused, the first launch does the same.
+        unsafe { self.primary.api.cuGraphUpload(self.executable, stream) };
+    }
+
     /// # Safety
     /// As for [`Lane::enqueue`](crate::backend::Lane::enqueue), for the command of each node.
     #[inline]

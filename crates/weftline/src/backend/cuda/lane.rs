@@ -169,7 +169,9 @@ impl Lane for CudaLane {
             return Ok(None);
         };
         let records = address_of(&scratch);
-        let Some(pieces) = self.chains.prepare(self.context.primary, &mut self.encoder, launches, records) else {
+        let Some(pieces) =
+            self.chains.prepare((self.context.primary, self.stream), &mut self.encoder, launches, records)
+        else {
             return Ok(None);
         };
         let in_pieces = pieces.last().map_or(0, |piece| piece.launches.end);

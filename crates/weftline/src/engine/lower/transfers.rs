@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Lowered;
 use crate::backend::{self, Pattern, Route, Work};
-use crate::engine::{Address, Action, BufferCore, Engine, Task, fill_work};
+use crate::engine::{Action, Address, BufferCore, Engine, Task, fill_work};
 use crate::error::Result;
 use crate::exec::{Label, Tally};
 use crate::ids::MemoryId;
@@ -131,7 +131,8 @@ impl Lowering<'_> {
         let fits = |kept: &Arc<BufferCore>| (kept.bytes(), kept.element_size) == (data.len(), to.buffer.element_size);
         let buffer = kept.take().filter(fits).unwrap_or_else(|| self.new_buffer(to, "(uploaded data)").buffer);
         let source = Tile::packed(kept.insert(buffer).clone(), to.bytes.extent);
-        let bytes = self.engine.begin_host_write(&source.buffer, 0..data.len(), Mode::Discard, Address::MayMove, self.label)?;
+        let bytes =
+            self.engine.begin_host_write(&source.buffer, 0..data.len(), Mode::Discard, Address::MayMove, self.label)?;
         if let Some(start) = bytes.start() {
             // SAFETY: a host write gives its caller the only use of these initialised bytes, until it is ended below.
             self.engine.copier.copy(data, unsafe { std::slice::from_raw_parts_mut(start, bytes.len) });

@@ -192,6 +192,11 @@ impl DeviceState {
         self.poller.is_sending() && self.sender.is_some() && self.can_send()
     }
 
+    /// Whether it is in a burst that takes none of the host's cores to run.
+    pub fn is_in_gpu_burst(&self) -> bool {
+        self.poller.is_sending_to_gpu()
+    }
+
     pub fn is_worth_polling(&self) -> bool {
         self.scheduler.is_busy() && !self.poller.is_sending() || self.poller.is_standing_by()
     }

@@ -56,6 +56,8 @@ struct Needs {
     is_watched: bool,
     /// Something waits for an end on any device, or on the host.
     is_end_awaited: bool,
+    /// The batches of a burst are still in flight.
+    runs_batches: bool,
     /// It has unfinished operations, or markers to release.
     has_work: bool,
 }
@@ -65,7 +67,7 @@ pub(super) struct Poller {
     attention: Attention,
     /// A batch was sent since it last looked.
     has_new_batch: bool,
-    /// A submitting thread has seen a burst begin, and goes on sending until the poller has taken over.
+    /// A submitting thread has seen a burst begin since it last looked.
     is_burst_reported: bool,
     /// During a burst, another thread has sent several launches together since it last looked.
     has_others_batch: bool,
@@ -114,6 +116,10 @@ impl Poller {
         self.is_sending
     }
 
+    pub fn is_sending_to_gpu(&self) -> bool {
+        self.is_sending && !self.is_cpu
+    }
+
     #[inline]
     pub fn is_standing_by(&self) -> bool {
         self.is_sending && self.is_cpu && self.optimisations.standby
@@ -141,7 +147,10 @@ impl Poller {
     /// Some thread has sent a batch, perhaps as part of a burst.
     pub fn note_sent(&mut self, is_burst: bool) {
         (self.has_new_batch, self.collected) = (true, 0);
-        self.is_burst_reported |= is_burst && !self.is_sending && self.optimisations.offload;
+        if is_burst && !self.is_sending && self.optimisations.offload {
+            // Launches collect while it wakes, which takes as long as submitting a hundred.
+            (self.is_burst_reported, self.is_sending) = (true, true);
+        }
     }
 
     /// Another thread has sent several launches together, which keeps a burst going.
@@ -168,7 +177,7 @@ impl Poller {
 
     /// Decides, after a visit, how soon the next is and what it does.
     fn plan_next_visit(&mut self, now: Duration, progress: Progress, needs: Needs) {
-        let Needs { can_send, is_watched, is_end_awaited, has_work } = needs;
+        let Needs { can_send, is_watched, is_end_awaited, runs_batches, has_work } = needs;
         if self.duty != (Duty::Burst { polls: false }) {
             self.last_poll = now;
         }
@@ -177,8 +186,10 @@ impl Poller {
         } else if progress.any {
             self.last_progress = now;
         }
-        // A burst lasts while batches form. Round trips form none, and are quicker if their own thread sends them.
-        let batched = std::mem::take(&mut self.has_others_batch) || progress.batched;
+        // A burst lasts while batches form or run. Round trips form none, and are quicker if their own thread sends them.
+        let batched = std::mem::take(&mut self.has_others_batch)
+            || progress.batched
+            || self.is_sending && runs_batches && !self.is_cpu;
         if std::mem::take(&mut self.is_burst_reported) || batched && self.optimisations.offload {
             (self.is_sending, self.last_batched) = (true, now);
         }
@@ -242,6 +253,7 @@ fn run(shared: &Arc<Shared>, id: DeviceId) {
             can_send: device.can_send(),
             is_watched: device.is_watched(is_end_awaited),
             is_end_awaited,
+            runs_batches: device.scheduler.runs_batches(),
             has_work: device.scheduler.has_work() || device.has_retired(),
         };
         device.poller.plan_next_visit(now, progress, needs);
@@ -271,7 +283,8 @@ mod tests {
 
     const NOTHING: Progress = Progress { any: false, batched: false, took_all: false };
     const BATCHED: Progress = Progress { any: true, batched: true, took_all: true };
-    const IDLE: Needs = Needs { can_send: false, is_watched: false, is_end_awaited: false, has_work: false };
+    const IDLE: Needs =
+        Needs { can_send: false, is_watched: false, is_end_awaited: false, runs_batches: false, has_work: false };
     const BUSY: Needs = Needs { has_work: true, ..IDLE };
     const WATCHED: Needs = Needs { is_watched: true, is_end_awaited: true, ..BUSY };
 
@@ -320,6 +333,21 @@ mod tests {
         assert_eq!(poller.duty, Duty::Burst { polls: true });
         poller.plan_next_visit(BURST_LINGER * 2, Progress { batched: false, ..BATCHED }, BUSY);
         assert!(!poller.is_sending() && poller.duty == Duty::SendAndPoll);
+    }
+
+    #[test]
+    fn a_burst_begins_before_the_poller_is_there_and_outlasts_its_backlog() {
+        let poller = &mut Poller::new(false, Optimisations::ALL);
+        poller.thread = Some(thread::current());
+        poller.note_sent(true);
+        assert!(!poller.lets_serve(Duty::Submit, true) && poller.is_too_idle(false, false));
+        poller.plan_next_visit(Duration::ZERO, BATCHED, BUSY);
+        let retired = Progress { any: true, ..NOTHING };
+        poller.plan_next_visit(BURST_LINGER * 4, retired, Needs { runs_batches: true, ..BUSY });
+        poller.plan_next_visit(BURST_LINGER * 9 / 2, retired, IDLE);
+        assert!(poller.is_sending());
+        poller.plan_next_visit(BURST_LINGER * 5, NOTHING, IDLE);
+        assert!(!poller.is_sending());
     }
 
     #[test]

@@ -150,6 +150,11 @@ impl LaneScheduler {
         self.in_flight > 0
     }
 
+    /// Whether batches of many launches are in flight.
+    pub fn runs_batches(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.ops.len() > MAX_SHARING_A_MARKER * lane.batches.len())
+    }
+
     #[inline]
     pub fn has_overflow(&self) -> bool {
         self.overflowing > 0
