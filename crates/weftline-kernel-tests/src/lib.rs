@@ -5,6 +5,9 @@
 
 use weftline::prelude::*;
 
+#[cfg(doctest)]
+mod manual;
+
 const WEIGHTS: [u32; 3] = [1, 10, 100];
 
 #[device]

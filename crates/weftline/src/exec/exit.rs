@@ -44,8 +44,10 @@ pub(crate) fn drain_first_at_exit() {
     }
 
     std::thread_local!(static LEAVING: Leaving = const { Leaving });
-    // It fails only where the thread is ending already.
-    _ = LEAVING.try_with(|_| ());
+    if crate::sys::THREAD_LOCALS_END_FIRST {
+        // It fails only where the thread is ending already.
+        _ = LEAVING.try_with(|_| ());
+    }
 }
 
 /// The list stays locked while an executor is borrowed, so that `forget` waits for that.

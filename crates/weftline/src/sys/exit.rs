@@ -36,3 +36,7 @@ fn other_threads_run() -> bool {
     }
     RtlDllShutdownInProgress() == 0
 }
+
+/// Whether an exiting thread's thread-locals are dropped before the exit handlers run. Windows drops them last, once it has
+/// killed all other threads, whatever locks those held.
+pub(crate) const THREAD_LOCALS_END_FIRST: bool = cfg!(unix);

@@ -14,7 +14,7 @@ mod stdio;
 
 pub(crate) use self::copy::Copier;
 pub(crate) use self::cpu_clock::CpuClock;
-pub(crate) use self::exit::at_exit;
+pub(crate) use self::exit::{THREAD_LOCALS_END_FIRST, at_exit};
 pub(crate) use self::files::{open_as_only_writer, stamp_access};
 pub(crate) use self::fork::Process;
 pub(crate) use self::memory::{Pages, ask_for_huge_pages, initialise_heap, memory_bytes};
