@@ -36,7 +36,7 @@ STATE = np.dtype(
     ]
 )
 
-KERNELS = Path(__file__).parents[2] / "weftline-cli/src/bench/workloads/cg/kernels"
+KERNELS = Path(__file__).resolve().parents[2] / "weftline-cli/src/bench/workloads/cg/kernels"
 OPENCL, CUDA = (KERNELS.with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".cl", ".cu"))
 multiply, step_length, advance, conclude, turn = (
     wl.Kernel(name, opencl=OPENCL, cuda=CUDA) for name in ("multiply", "step_length", "advance", "conclude", "turn")

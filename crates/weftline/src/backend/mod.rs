@@ -282,7 +282,7 @@ pub(crate) trait Lane: Send {
     /// Sends one command, and gives a marker if `mark` asks for one. It never waits for the device.
     unsafe fn enqueue(&mut self, command: &Command, mark: Option<Mark>) -> Result<Option<Marker>>;
 
-    /// Sends a run of two to [`MAX_BATCH`] launches, in order, for less than they cost one by one.
+    /// Sends a run of up to [`MAX_BATCH`] launches, in order, for less than they cost one by one.
     /// `None` means that nothing was sent, and the caller sends them singly. An error means that the device is lost.
     unsafe fn enqueue_batch(&mut self, _launches: &[Command], _mark: Mark) -> Result<Option<Marker>> {
         Ok(None)

@@ -9,7 +9,7 @@ use super::durations::LaunchKey;
 use super::graph::{OpGraph, Payload};
 use super::host::{Start, WorkerId};
 use super::ticket::ResultCell;
-use crate::backend::{Command, Driver, NativeCall, Route, Work};
+use crate::backend::{Command, Driver, HostMemory, NativeCall, Route, Work};
 use crate::error::Caller;
 use crate::ids::MemoryId;
 use crate::memory::Backing;
@@ -128,8 +128,10 @@ impl Extra {
             let region = &mut command.regions[*index];
             (region.allocation, region.offset) = (storage.allocation, storage.offset + region.offset);
             if let Some((driver, copier)) = device {
-                if is_download && storage.may_want_pinning() && storage.memory() == MemoryId::HOST && !region.has_gaps {
-                    // SAFETY: a large download is sent only once the other users of these bytes have finished, and overwrites them.
+                let will_pin = driver.description().host_memory == HostMemory::Pinnable && storage.may_want_pinning();
+                if is_download && will_pin && !region.has_gaps {
+                    // SAFETY: the download overwrites these bytes. Only this device can still be using them, and it never
+                    // has, or they would be pinned.
                     unsafe { copier.fault_in(region.address() as *mut u8, region.len) };
                 }
                 storage.pin_for(driver);

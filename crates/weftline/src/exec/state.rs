@@ -268,6 +268,10 @@ impl State {
         self.devices[device].next_batch(&mut self.graph, out)
     }
 
+    pub fn is_next_quick(&mut self, device: DeviceId) -> bool {
+        self.devices[device].is_next_quick(&self.graph)
+    }
+
     /// Finishes the operations of a lane's batches up to this one, and all that those waited for on other lanes.
     ///
     /// # Safety

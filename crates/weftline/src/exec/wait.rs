@@ -26,7 +26,7 @@ pub(super) fn until_done(shared: &Arc<Shared>, ticket: &Ticket) {
         let mut state = shared.lock();
         if let Some(device) = device_with_delayed_work(shared, &state).filter(|_| std::mem::take(&mut may_send)) {
             drop(state);
-            device::serve(shared, device, Duty::Send);
+            device::serve(shared, device, Duty::SendQuick);
             continue;
         }
         let needed = shared.optimisations().direct_wait.then(|| needed_batch(&state, ticket.op)).flatten();

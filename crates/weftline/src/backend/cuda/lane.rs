@@ -205,6 +205,7 @@ impl Lane for CudaLane {
         });
         match marker {
             Ok(marker) => Ok(Some(marker)),
+            // A launch is short only once one like it has run, so this is no fault of its own.
             Err(error) if has_started => Err(lost(error)),
             Err(_) => Ok(None),
         }

@@ -546,8 +546,13 @@ impl Lane for OpenClLane {
         if !self.uses_svm || !launches.iter().all(is_checked) {
             return Ok(None);
         }
-        let is_gated =
-            self.device.facts.wakes_for_each_launch && self.optimisations.gates && launches.len() >= LEAST_GATED;
+        // OpenCL forbids releasing an object while a user event is unset, and an empty range can take a new kernel object.
+        let releases_nothing =
+            |launch: &Command| launch.regions.iter().all(|region| region.len > 0) && self.is_one_step(launch);
+        let is_gated = self.device.facts.wakes_for_each_launch
+            && self.optimisations.gates
+            && launches.len() >= LEAST_GATED
+            && launches.iter().all(releases_nothing);
         // SAFETY: the caller's promise.
         let marker =
             unsafe { if is_gated { self.send_gated(launches, mark) } else { self.send_marked(launches, mark) } };

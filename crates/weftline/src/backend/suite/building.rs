@@ -1,15 +1,11 @@
 //! Building kernels, and the cache.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-
-use bytemuck::{Pod, bytes_of, cast_slice};
 
 use super::rig::*;
 use crate::backend::cache::DiskCache;
 use crate::backend::*;
-use crate::error::{Error, ErrorKind};
+use crate::error::ErrorKind;
 
 pub fn bad_code_is_a_build_error(rig: &mut Rig) {
     let refusal = |source: Source| {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use bytemuck::{Pod, bytes_of, cast_slice};
+use bytemuck::{bytes_of, cast_slice};
 
 use super::rig::*;
-use crate::backend::cache::DiskCache;
 use crate::backend::*;
 use crate::error::{Error, ErrorKind};
 

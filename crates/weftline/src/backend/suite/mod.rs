@@ -47,4 +47,3 @@ macro_rules! suite {
     };
 }
 pub(super) use suite;
-

@@ -1,14 +1,11 @@
 //! A device under test, and the commands that the suite sends it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
-use bytemuck::{Pod, bytes_of, cast_slice};
+use bytemuck::{Pod, cast_slice};
 
 use crate::backend::cache::DiskCache;
 use crate::backend::*;
-use crate::error::{Error, ErrorKind};
 
 const OPENCL: &str = "
 #define KERNEL kernel

@@ -1,15 +1,8 @@
 //! Allocations, copies and fills.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-
-use bytemuck::{Pod, bytes_of, cast_slice};
-
 use super::rig::*;
-use crate::backend::cache::DiskCache;
 use crate::backend::*;
-use crate::error::{Error, ErrorKind};
+use crate::error::ErrorKind;
 
 pub fn copies_and_fills_touch_exactly_their_bytes(rig: &mut Rig) {
     let mut expected: Vec<u8> = (0..200).collect();
@@ -67,7 +60,7 @@ pub fn pitched_transfers_and_fills_match_the_hosts(rig: &mut Rig) {
                 }
             }
             // SAFETY: the regions lie in the two vectors.
-            unsafe { super::host::run(&made(from_host, on_host(expected.as_mut_ptr(), 4096))) }.unwrap();
+            unsafe { host::run(&made(from_host, on_host(expected.as_mut_ptr(), 4096))) }.unwrap();
             assert!(to == expected && expected[start] != 0xEE, "{route:?} {shape:?}");
         }
     }

@@ -111,6 +111,10 @@ impl DeviceState {
         self.scheduler.next_batch(graph, out)
     }
 
+    pub fn is_next_quick(&mut self, graph: &Graph) -> bool {
+        self.scheduler.is_next_quick(graph)
+    }
+
     /// # Safety
     /// As for [`LaneScheduler::retire`].
     pub unsafe fn retire(&mut self, graph: &Graph, reached: Position, finished: &mut Vec<Finished>) {

@@ -197,8 +197,9 @@ impl Poller {
 
         let idle = now - self.last_progress;
         let may_spin = if self.is_cpu { now - self.last_sent < POLLER_SPIN_ON_CPU } else { idle < POLLER_SPIN_ON_GPU };
+        let has_backlog = can_send && (is_end_awaited || progress.any && !progress.took_all);
         self.attention = match () {
-            () if self.is_standing_by() && !is_watched && !(can_send && is_end_awaited) => Attention::StandingBy,
+            () if self.is_standing_by() && !is_watched && !has_backlog => Attention::StandingBy,
             () if (can_send || is_watched) && may_spin && self.optimisations.poller_spin => Attention::Awake,
             () if self.is_sending && idle < POLLER_SPIN_ON_GPU => Attention::Awake,
             () if can_send || is_watched => Attention::Napping,
@@ -372,6 +373,14 @@ mod tests {
         assert!(poller.lets_serve(Duty::Submit, true));
         let awaited = Needs { can_send: true, is_end_awaited: true, ..BUSY };
         assert_eq!(attention(poller, Duration::ZERO, NOTHING, awaited), Attention::Awake);
+    }
+
+    #[test]
+    fn on_a_cpu_it_does_not_nap_over_a_backlog_that_nobody_waits_for() {
+        let (poller, unsent) = (&mut poller(true, true, Optimisations::ALL), Needs { can_send: true, ..BUSY });
+        let some = Progress { took_all: false, ..BATCHED };
+        assert_eq!(attention(poller, Duration::ZERO, some, unsent), Attention::Awake);
+        assert_eq!(attention(poller, Duration::ZERO, BATCHED, unsent), Attention::StandingBy);
     }
 
     #[test]

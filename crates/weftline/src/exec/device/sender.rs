@@ -29,6 +29,8 @@ pub(in crate::exec) enum Duty {
     Send,
     /// The same for a thread that has just submitted, whose pace shows whether a burst has begun.
     Submit,
+    /// The same for a thread that is about to wait, perhaps for something else. It sends only what cannot keep it long.
+    SendQuick,
     /// It sends, and polls in any case.
     SendAndPoll,
     /// It is the poller during a burst, which stops at a batch that takes all there is, so that the next can grow.
@@ -126,7 +128,9 @@ impl<'a> Visit<'a, '_> {
             if let Some(error) = state.devices()[self.device].loss().cloned() {
                 return self.abandon(state, &error);
             }
-            if batches < BATCHES_PER_VISIT && state.next_batch(self.device, &mut self.sender.out) {
+            let may_send =
+                batches < BATCHES_PER_VISIT && (self.duty != Duty::SendQuick || state.is_next_quick(self.device));
+            if may_send && state.next_batch(self.device, &mut self.sender.out) {
                 state = self.send(state);
                 let stops = self.progress.took_all && matches!(self.duty, Duty::Burst { .. });
                 batches = if stops { BATCHES_PER_VISIT } else { batches + 1 };
@@ -192,7 +196,7 @@ impl<'a> Visit<'a, '_> {
             Err(error) => state.lose(self.device, error),
         }
         let is_batch = out.is_short_launches && out.ops.len() > 1;
-        if is_batch && matches!(self.duty, Duty::Send | Duty::Submit) {
+        if is_batch && matches!(self.duty, Duty::Send | Duty::SendQuick | Duty::Submit) {
             state.device_mut(self.device).poller.note_batched();
         }
         let batched = self.progress.batched || is_batch;

@@ -342,6 +342,12 @@ impl LaneScheduler {
         matches!(self.classify(graph, id), (Class::Short, Some(_)))
     }
 
+    /// Whether what would be sent next is short or small, and so runs no code of the user's and pins little memory.
+    pub fn is_next_quick(&mut self, graph: &Graph) -> bool {
+        let next = self.ready.front().copied().filter(|_| !self.has_overflow());
+        next.is_some_and(|id| matches!(self.classify(graph, id).0, Class::Short | Class::Transfer { small: true, .. }))
+    }
+
     /// Also gives the key of a launch that is to run, where launches are timed.
     #[inline]
     fn classify(&mut self, graph: &Graph, id: OpId) -> (Class, Option<LaunchKey>) {

@@ -215,3 +215,15 @@ fn a_fault_is_put_down_to_its_own_launch_of_the_batch() {
     rig.send();
     assert_eq!(rig.reach(ops[0]), [(ops[0], false), (ops[1], false), (ops[2], true), (ops[3], false)]);
 }
+
+#[test]
+fn only_short_launches_and_small_transfers_are_quick_to_send() {
+    let is_quick = |add: fn(&mut Rig) -> OpId| {
+        let mut rig = Rig::new();
+        add(&mut rig);
+        rig.scheduler.push_ready(rig.graph.pop_ready().unwrap());
+        rig.scheduler.is_next_quick(&rig.graph)
+    };
+    assert!(is_quick(|rig| rig.short(&[])) && is_quick(|rig| rig.transfer(Route::Down, SMALL, &[])));
+    assert!(!is_quick(|rig| rig.long(&[])) && !is_quick(|rig| rig.transfer(Route::Down, LARGE, &[])));
+}
