@@ -64,6 +64,8 @@ fn the_default_set_runs_and_reports_ratios() {
         assert_eq!(row(&rows, "zero-copy")["bytes_moved"], 0.0);
         assert_eq!(row(&rows, "cg-recorded")["iterations"], 62.0);
         if device != "host" {
+            let chain = |figure: &str| row(&rows, "chain")[figure].as_f64().unwrap();
+            assert_eq!(chain("raw_us"), chain("raw_beside_us").min(chain("raw_alone_us")));
             assert_eq!(row(&rows, "pipeline")["mib_moved"], 32.0);
             assert_eq!(row(&rows, "out-of-core")["mib_moved"], 128.0);
         }

@@ -10,8 +10,9 @@ mod workloads;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ValueEnum, value_parser};
 use weftline::{Backend, Device, Queue, Runtime, RuntimeBuilder};
 
@@ -40,6 +41,9 @@ pub struct Options {
     /// Makes this process one sample of `first-launches`
     #[arg(long, hide = true, value_name = "SIDE")]
     first_launches_of: Option<workloads::Side>,
+    /// Makes this process one sample of the hand-written side of a pattern of launches
+    #[arg(long, hide = true, value_name = "PATTERN")]
+    by_hand_alone: Option<workloads::Pattern>,
     /// What to measure [default: all that apply to the device]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
@@ -81,6 +85,15 @@ impl Bench<'_> {
         raw::open(self.device.backend(), self.ordinal).context("cannot open the driver for the hand-written side")
     }
 
+    /// Runs `weftline bench` on this device in a new process, and gives the figures that it prints.
+    fn in_new_process<const FIGURES: usize>(&self, arguments: &[&str]) -> Result<[f64; FIGURES]> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["bench", "--device", self.device.selector()]).args(arguments);
+        let output = command.args(self.options.no_batching.then_some("--no-batching")).output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim_end());
+        Ok(serde_json::from_slice::<Vec<f64>>(&output.stdout)?[..].try_into()?)
+    }
+
     fn is_host(&self) -> bool {
         self.device.backend() == Backend::Host
     }
@@ -103,6 +116,9 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
 
     if let Some(side) = options.first_launches_of {
         return Ok(writeln!(out, "{}", serde_json::json!(workloads::first_launches_here(&bench, side)?))?);
+    }
+    if let Some(pattern) = options.by_hand_alone {
+        return Ok(writeln!(out, "{}", serde_json::json!(workloads::by_hand_alone(&bench, pattern)?))?);
     }
 
     let mut chosen = options.workloads.clone();

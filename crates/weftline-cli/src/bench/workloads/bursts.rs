@@ -1,8 +1,6 @@
 //! A few launches and then a wait, as in a first program: warm, of a new length, and in a new process.
 
-use std::process::Command;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use weftline::Buffer;
 
@@ -139,12 +137,7 @@ pub fn unfamiliar(bench: &Bench) -> Result<Vec<Row>> {
 pub fn first_launches(bench: &Bench) -> Result<Vec<Row>> {
     let [ours, raw]: [[f64; FIRST_BURSTS.len()]; 2] = bench.in_turns(|side| {
         let side = SIDES[side].to_possible_value().expect("no side is skipped");
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["bench", "--device", bench.device.selector(), "--first-launches-of", side.get_name()]);
-        command.args(bench.options.no_batching.then_some("--no-batching"));
-        let output = command.output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim_end());
-        Ok(serde_json::from_slice(&output.stdout)?)
+        bench.in_new_process(&["--first-launches-of", side.get_name()])
     })?;
     Ok((0..)
         .zip(FIRST_BURSTS)

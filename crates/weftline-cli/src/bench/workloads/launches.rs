@@ -1,7 +1,8 @@
 //! Workloads that only launch: a pattern of tasks, sent one by one or replayed.
 
 use anyhow::Result;
-use weftline::{Buffer, Graph, Local, Queue};
+use clap::ValueEnum;
+use weftline::{Backend, Buffer, Graph, Local, Queue};
 
 use super::pattern::{LEN, PERIOD, Pattern, Task};
 use super::{BY_HAND, WEFTLINE, check};
@@ -56,7 +57,28 @@ pub fn efficiency(bench: &Bench, name: &str) -> Result<Vec<Row>> {
 }
 
 fn compare(bench: &Bench, name: &str, weftline: &Declared, by_hand: &mut ByHand, run: Run) -> Result<Row> {
-    Ok(Row::compared(name, "task", run.tasks, bench.compare(|| weftline.run(&run), || by_hand.run(&run))?))
+    let row = |samples| Row::compared(name, "task", run.tasks, samples);
+    let is_opencl_cpu = bench.device.backend() == Backend::OpenCl && bench.device.is_cpu();
+    let Some(pattern) = run.pattern.to_possible_value().filter(|_| is_opencl_cpu) else {
+        return bench.compare(|| weftline.run(&run), || by_hand.run(&run)).map(row);
+    };
+    // A launch on PoCL is mostly `malloc` and waking threads, so its time depends on what else its process has done.
+    // The baseline therefore also runs in a process of its own, and the faster counts.
+    let arguments = ["--by-hand-alone", pattern.get_name(), "--tasks", &run.tasks.to_string()];
+    let [ours, beside, alone] = bench.in_turns(|side| match side {
+        0 => weftline.run(&run),
+        1 => by_hand.run(&run),
+        _ => bench.in_new_process(&arguments),
+    })?;
+    let each = |[_, total]: Sample| total / run.tasks as f64;
+    let faster = if each(alone) < each(beside) { alone } else { beside };
+    Ok(row([ours, faster]).with("raw_beside_us", each(beside)).with("raw_alone_us", each(alone)))
+}
+
+/// One warm sample of the hand-written side.
+pub fn by_hand_alone(bench: &Bench, pattern: Pattern) -> Result<Sample> {
+    let (mut by_hand, run) = (ByHand::new(bench, pattern, 1)?, Run::new(pattern, bench.tasks(16_384, 8192)));
+    by_hand.run(&run).and_then(|_| by_hand.run(&run))
 }
 
 /// The first tasks of a pattern, with the buffers' contents before and after.

@@ -22,7 +22,8 @@ use super::Bench;
 use super::report::Row;
 use algorithms::Algorithm;
 pub(super) use bursts::{Side, first_launches_here};
-use pattern::Pattern;
+pub(super) use launches::by_hand_alone;
+pub(super) use pattern::Pattern;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Workload {

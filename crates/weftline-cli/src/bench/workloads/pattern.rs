@@ -8,7 +8,7 @@ pub const LEN: usize = 64;
 pub const PERIOD: usize = 64;
 const TILES: usize = 16;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Pattern {
     Chain,
     Independent,
@@ -16,6 +16,7 @@ pub enum Pattern {
     Stencil,
     Mixed,
     /// Kernels that take a while, on so many buffers in turn.
+    #[value(skip)]
     Spin {
         buffers: usize,
         rounds: u32,
