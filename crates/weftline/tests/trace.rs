@@ -215,7 +215,7 @@ fn runtimes_never_share_a_file() {
     std::fs::write(path("t.json"), [b'x'; 100_000]).unwrap();
     // As another process holds it.
     std::fs::write(path("t.2.json"), "theirs").unwrap();
-    let theirs = std::fs::File::open(path("t.2.json")).unwrap();
+    let theirs = std::fs::File::options().write(true).open(path("t.2.json")).unwrap();
     theirs.lock().unwrap();
 
     let start = || builder().trace(path("t.json")).build().unwrap();
@@ -223,6 +223,7 @@ fn runtimes_never_share_a_file() {
     assert_eq!([start(), start()].map(got), [path("t.json"), path("t.1.json")]);
     assert_eq!(got(start()), path("t.3.json"));
     assert!(["t.json", "t.1.json", "t.3.json"].iter().all(|name| Trace::read(&path(name)).has_ended()));
+    drop(theirs);
     assert_eq!(std::fs::read_to_string(path("t.2.json")).unwrap(), "theirs");
 }
 
