@@ -109,7 +109,11 @@ fn status_field(status: &str, name: &str) -> usize {
 
 /// All memory that the process has touched, the drivers' too.
 pub fn resident_bytes() -> usize {
-    memory_stats::memory_stats().unwrap().physical_mem
+    cfg_select! {
+        // Not a count of pages, which under qemu are the machine's and not of the size that the program is told.
+        target_os = "linux" => { status_field(&std::fs::read_to_string("/proc/self/status").unwrap(), "VmRSS:") << 10 }
+        _ => { memory_stats::memory_stats().unwrap().physical_mem }
+    }
 }
 
 /// The status of each thread that the runtime has named as its own.
