@@ -175,8 +175,11 @@ fn a_transfer_that_is_tried_again_does_not_wait_for_the_held_readers_of_the_fail
     let (held, free, shift) = (rt.queue(0), rt.queue(0), shift());
     let (x, y, z) = (rt.buffer_from(&[1; 8])?, rt.zeros::<i32>(8)?, rt.zeros::<i32>(8)?);
     let release = hold(&held);
+    let enqueues = rt.sim.calls(Call::Enqueue);
     rt.sim.fail(Call::Enqueue, 0, Driver);
     let skipped = unsafe { held.launch(&shift, 8, (x.read(..), y.discard_write(..), 1))? };
+    // Another thread may be the one that sends the upload.
+    eventually(|| rt.sim.calls(Call::Enqueue) > enqueues);
     assert_eq!(rt.sim.cancel_failures(), 0);
 
     // This shares the failed upload if that has not ended yet.
