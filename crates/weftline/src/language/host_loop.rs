@@ -185,12 +185,15 @@ unsafe fn items<P: Parameters, D, F: Fn(P::Item<'_>) -> (D, ()) + Copy>(operands
                 if P::HAS_EDGES {
                     P::keep_inside(row, &mut inside);
                     inside = if inside.is_empty() { end..end } else { inside };
+                }
+                for column in inside.clone() {
+                    body(P::item(row, &mut scratch, column, column - start, true));
+                }
+                if P::HAS_EDGES {
+                    // Last, when the row's far end is in the cache.
                     for column in (start..inside.start).chain(inside.end..end) {
                         body(P::item(row, &mut scratch, column, column - start, false));
                     }
-                }
-                for column in inside {
-                    body(P::item(row, &mut scratch, column, column - start, true));
                 }
                 P::finish_leaf(row, &mut scratch, end - start, line * columns.div_ceil(LEAF) + start / LEAF);
                 start = end;

@@ -140,13 +140,15 @@ fn eight_steps(a: &mut [f32], s: f32) {
 /// The length is a multiple of the lanes.
 fn sum(a: &[f32]) -> f32 {
     let chunk = |a: &[f32]| {
-        let mut sums = [0.0; 32];
-        tuned(
+        let sums = tuned(
             #[inline(always)]
             || {
+                // Inside, so that they stay in registers.
+                let mut sums = [0.0; 32];
                 for next in a.as_chunks::<32>().0 {
                     sums.iter_mut().zip(next).for_each(|(sum, next)| *sum += next);
                 }
+                sums
             },
         );
         sums.iter().sum::<f32>()
