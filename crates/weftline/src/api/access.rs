@@ -11,7 +11,7 @@ use super::refusal;
 use crate::engine::{BufferCore, Engine, Size, Task};
 use crate::error::{ErrorKind, Result};
 use crate::exec::Label;
-use crate::plan::{Mode, find_clash};
+use crate::plan::{Mode, Span, find_clash};
 use crate::wording::Count;
 
 /// With more ranges than this, a task's overlaps are found with a map.
@@ -124,16 +124,18 @@ impl fmt::Debug for Access {
 /// Refuses a write that overlaps another range of the task. The spans in `repeats` are copies of earlier ones.
 #[inline]
 pub(super) fn check_aliases(task: &Task, repeats: &[usize]) -> Result<()> {
-    let spans = &task.spans;
-    let clash = |&(a, b): &(usize, usize)| {
-        let (first, second) = (&spans[a], &spans[b]);
-        (first.mode.writes() || second.mode.writes())
-            && first.overlaps(second)
-            && !repeats.contains(&a)
-            && !repeats.contains(&b)
+    let spans = &task.spans[..];
+    let earlier_clash = |(b, second): (usize, &Span)| {
+        let clashes = |(a, first): &(usize, &Span)| {
+            first.overlaps(second)
+                && (first.mode.writes() || second.mode.writes())
+                && !repeats.contains(a)
+                && !repeats.contains(&b)
+        };
+        spans[..b].iter().enumerate().find(clashes).map(|(a, _)| (a, b))
     };
     let found = if spans.len() <= FEW_RANGES {
-        (1..spans.len()).flat_map(|b| (0..b).map(move |a| (a, b))).find(clash)
+        spans.iter().enumerate().find_map(earlier_clash)
     } else {
         let repeats: FxHashSet<_> = repeats.iter().collect();
         find_clash(spans.iter().enumerate().filter(|(index, _)| !repeats.contains(index)))

@@ -79,7 +79,7 @@ impl Followup<'_> {
         if let Some(deferred) = self.deferred {
             self.shared.run_deferred(*deferred);
         }
-        for device in self.to_serve {
+        for &device in &self.to_serve {
             device::serve(self.shared, device, self.duty);
         }
     }

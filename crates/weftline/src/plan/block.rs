@@ -80,14 +80,23 @@ impl Block {
     }
 
     #[inline]
+    pub fn is_all_valid(&self) -> bool {
+        self.valid_bytes == self.interval.len()
+    }
+
+    #[inline]
     pub fn holds(&self, bytes: &Strided) -> bool {
-        self.valid_bytes == self.interval.len() || self.valid.all(bytes, |valid| *valid)
+        self.is_all_valid() || self.valid.all(bytes, |valid| *valid)
     }
 
     /// The pieces of `bytes` that it does not hold.
     pub fn stale(&self, bytes: &Strided) -> smallvec::SmallVec<[Strided; 2]> {
         let mut stale = smallvec::SmallVec::new();
-        self.valid.visit(bytes, |piece, valid| stale.extend((!valid).then_some(piece)));
+        self.valid.visit(bytes, |piece, valid| {
+            if !valid {
+                stale.push(piece);
+            }
+        });
         stale
     }
 

@@ -68,9 +68,11 @@ impl Planner {
                 Place { block: UNPLACED, memory: span.memory, offset: 0, len: span.range.len(), has_gaps: false };
             if !span.range.is_empty() {
                 match self.choose(span, request.purpose, schedule) {
-                    Some(block) => {
-                        self.blocks[block].last_used = self.clock;
-                        place = self.place_of(block, &span.bytes());
+                    Some(id) => {
+                        let block = &mut self.blocks[id];
+                        block.last_used = self.clock;
+                        let offset = span.range.start - block.interval.start;
+                        place = Place { block: id, offset, has_gaps: span.shape.is_some(), ..place };
                     }
                     None => complete = false,
                 }
@@ -119,9 +121,10 @@ impl Planner {
         if matches!(purpose, Purpose::Task | Purpose::HostTask)
             && !schedule.has_failures()
             && let Some(id) = self.buffers[span.buffer].blocks.lone_whole(span.memory)
-            && !self.blocks[id].may_be_frozen()
+            && let block = &self.blocks[id]
+            && !block.may_be_frozen()
             && !self.is_foreign_on_host(id)
-            && (span.mode != Mode::Read || self.blocks[id].holds(&span.bytes()))
+            && (span.mode != Mode::Read || block.is_all_valid() || block.holds(&span.bytes()))
         {
             return Some(id);
         }

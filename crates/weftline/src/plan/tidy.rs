@@ -18,12 +18,19 @@ impl Planner {
         let (home, blocks) = (self.buffers[id].home, &mut self.buffers[id].blocks);
         let rank =
             |id: &BlockId| Reverse((home == Some(*id), self.blocks[*id].valid_bytes(), self.blocks[*id].last_used));
-        let outdone =
-            blocks.wholes().iter().filter(|(memory, id)| blocks.wholes_in(*memory).min_by_key(rank) != Some(*id));
-        let mut superseded: Blocks = outdone.map(|(_, id)| *id).collect();
+        let mut superseded = Blocks::new();
+        for &(memory, id) in blocks.wholes() {
+            if blocks.wholes_in(memory).any(|other| other != id)
+                && blocks.wholes_in(memory).min_by_key(rank) != Some(id)
+            {
+                superseded.push(id);
+            }
+        }
         for memory in (0..self.memories.len() as u16).map(MemoryId) {
             if memory == MemoryId::HOST || blocks.wholes_in(memory).next().is_some() {
-                superseded.extend(std::iter::from_fn(|| blocks.take_suspect(memory)));
+                while let Some(suspect) = blocks.take_suspect(memory) {
+                    superseded.push(suspect);
+                }
             }
         }
         superseded.retain(|block| self.blocks[*block].valid_bytes() == 0);

@@ -1,5 +1,7 @@
 //! Bringing a block's stale runs up to date.
 
+use smallvec::smallvec;
+
 use super::coalesce::{Pieces, coalesce};
 use super::usage::normalise;
 use super::validity::Holders;
@@ -87,10 +89,9 @@ impl Planner {
     fn transfer(&mut self, from: Option<BlockId>, to: BlockId, run: &Strided, schedule: &mut impl Schedule) {
         self.blocks[to].usage.forget_finished(run, schedule);
         let mut pieces = Pieces::new();
-        for (writer, run) in
-            from.map_or_else(|| [(OpId::NONE, *run)].into_iter().collect(), |from| self.by_writer(from, run, schedule))
-        {
-            self.blocks[to].usage.runs().visit(&run, |piece, users| pieces.push(((writer, users.clone()), piece)));
+        let sources = from.map_or_else(|| smallvec![(OpId::NONE, *run)], |from| self.by_writer(from, run, schedule));
+        for (writer, run) in &sources {
+            self.blocks[to].usage.runs().visit(run, |piece, users| pieces.push(((*writer, users.clone()), piece)));
         }
 
         let (buffer, mut edges) = (self.blocks[to].buffer, std::mem::take(&mut self.own_edges));

@@ -401,7 +401,11 @@ pub(super) fn add_edge(edge: Edge, schedule: &impl Schedule, edges: &mut Vec<Edg
 #[inline]
 pub(super) fn normalise(edges: &mut Vec<Edge>) {
     if edges.len() > 1 {
-        edges.sort_unstable_by_key(|edge| (edge.op, !edge.carries_data));
-        edges.dedup_by_key(|edge| edge.op);
+        edges.sort_unstable_by_key(|edge| edge.op);
+        edges.dedup_by(|next, kept| {
+            let is_repeat = next.op == kept.op;
+            kept.carries_data |= is_repeat & next.carries_data;
+            is_repeat
+        });
     }
 }

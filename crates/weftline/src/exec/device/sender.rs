@@ -343,6 +343,9 @@ impl<'a> Visit<'a, '_> {
     }
 
     fn learn_durations(&mut self, state: &mut Locked<'a>) {
+        if self.sender.retired.is_empty() {
+            return;
+        }
         let scheduler = &mut state.device_mut(self.device).scheduler;
         for (batch, was_short) in self.sender.retired.drain(..).zip(self.sender.were_short.drain(..)) {
             scheduler.learn(&batch, was_short);

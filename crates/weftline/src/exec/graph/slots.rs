@@ -7,6 +7,9 @@ use crate::exec::tuning::{MIN_RECENT_SLOTS, READY_SLOTS, RESERVED_TASKS};
 use crate::ids::OpId;
 use crate::sys::prefetch;
 
+/// No operation has this id, not even `OpId::NONE`, so one comparison tells whether a slot holds a given one.
+const FREE: OpId = OpId(u64::MAX);
+
 /// An id is a slot's index in its low half, and in its high half the slot's *generation*: how often it has been used.
 pub(super) struct Slots<P> {
     slots: Vec<Slot<P>>,
@@ -20,7 +23,7 @@ pub(super) struct Slots<P> {
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(super) struct Slot<P> {
-    /// `NONE` while the slot is free.
+    /// `FREE` while the slot is free.
     id: OpId,
     pub node: Node,
     generation: u32,
@@ -42,7 +45,7 @@ impl<P: Payload> Slots<P> {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = OpId> {
-        self.slots.iter().map(|slot| slot.id).filter(|id| *id != OpId::NONE)
+        self.slots.iter().map(|slot| slot.id).filter(|id| *id != FREE)
     }
 
     pub fn prefetches(&self) -> bool {
@@ -51,7 +54,7 @@ impl<P: Payload> Slots<P> {
 
     #[inline]
     pub fn get(&self, id: OpId) -> Option<&Node> {
-        let slot = self.slots.get(id.0 as u32 as usize).filter(|slot| slot.id == id && id != OpId::NONE)?;
+        let slot = self.slots.get(id.0 as u32 as usize).filter(|slot| slot.id == id)?;
         Some(&slot.node)
     }
 
@@ -75,7 +78,7 @@ impl<P: Payload> Slots<P> {
 
     #[cold]
     fn grow(&mut self) -> u32 {
-        self.slots.push(Slot::default());
+        self.slots.push(Slot { id: FREE, ..Slot::default() });
         if self.recent.len() < self.slots.len() {
             self.recent.resize(self.slots.len().next_power_of_two().max(MIN_RECENT_SLOTS), 0);
         }
@@ -85,7 +88,7 @@ impl<P: Payload> Slots<P> {
     #[inline]
     pub fn remove(&mut self, id: OpId) {
         let slot = &mut self[id];
-        slot.id = OpId::NONE;
+        slot.id = FREE;
         // A slot that has run out of generations is never used again, so that no id is either.
         if slot.generation < u32::MAX {
             self.free.push(id.0 as u32);
