@@ -86,8 +86,6 @@ optimisations! {
     deferred_checks,
     /// In a split stencil, the rows that other devices need are computed first, on their own.
     edges_first,
-    /// A streamed piece's results leave the device as soon as they are ready.
-    early_write_back,
     /// In a small budget, a streamed call has fewer and larger pieces.
     large_pieces,
     /// Several threads share a large copy to or from the program's own memory.

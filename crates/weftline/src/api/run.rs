@@ -139,12 +139,10 @@ impl Queue {
         for squeeze in SQUEEZES {
             let mut tasks = Vec::new();
             for launch in dispatch::cut(engine, call, self.shares(), squeeze)? {
-                let (mut task, write_back) =
-                    (Task::new(launch.device(), launch.label()), dispatch::write_back(engine, &launch));
+                let mut task = Task::new(launch.device(), launch.label());
                 dispatch::task(engine, &launch, &mut task)?;
                 task.call = self.may_be_replayed().then(|| Arc::new(launch) as _);
                 tasks.push(task);
-                tasks.extend(write_back);
             }
             match self.submit_all(tasks, call.label()) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => refused = refused.or(Some(error)),

@@ -63,8 +63,6 @@ pub(crate) struct Call {
     /// Where its first dimension starts, in the grid of the call that it was cut from.
     pub(super) origin: usize,
     pub(super) device: usize,
-    /// Whether it is one of more pieces than its device can hold, so that what it writes cannot stay there.
-    pub(super) is_streamed: bool,
     pub(super) label: Label,
 }
 

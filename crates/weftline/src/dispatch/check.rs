@@ -30,8 +30,7 @@ pub(crate) fn check<R>(
     then: impl FnOnce(&Call) -> Result<R>,
 ) -> Result<R> {
     let kernel = instance.kernel.as_ref().map_err(|rejection| refusal(label, ErrorKind::Unsupported, &rejection.0))?;
-    let mut call =
-        Call { instance, kernel, arguments, rank: 1, grid: [0; 3], origin: 0, is_streamed: false, device, label };
+    let mut call = Call { instance, kernel, arguments, rank: 1, grid: [0; 3], origin: 0, device, label };
     (call.rank, call.grid) = check_shapes(engine, &call, over)?;
     check_overlaps(&call)?;
     then(&call)

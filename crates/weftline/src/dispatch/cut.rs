@@ -63,7 +63,6 @@ fn helper(call: &Call, instance: &'static Instance, arguments: Arguments, items:
         rank: 1,
         grid: [1, 1, items],
         origin: 0,
-        is_streamed: false,
         device: call.device,
         label: call.label,
     }
@@ -181,8 +180,7 @@ impl Cutter<'_> {
         let room = budget.saturating_sub(least);
         let floor = if self.engine.optimisations.large_pieces { LEAST_PIECE_BYTES } else { 0 };
         let step = granule * (1 + floor.clamp(room / PIECES_IN_MEMORY, room / FEWEST_PIECES_IN_MEMORY) / each);
-        let streamed = |start: usize| Call { is_streamed: true, ..piece(start..rows.end.min(start + step)) };
-        rows.clone().step_by(step).try_for_each(|start| self.push(streamed(start), true))
+        rows.clone().step_by(step).try_for_each(|start| self.push(piece(start..rows.end.min(start + step)), true))
     }
 
     fn push(&mut self, call: Call, is_final: bool) -> Result<()> {

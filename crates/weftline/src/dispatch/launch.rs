@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use weftline_ir::pass::{self, Argument, Edge, Form, Memory, Pass, Repeated, Stage, Word};
-use weftline_ir::{Kind, Parameter, Type};
+use weftline_ir::{Parameter, Type};
 
 use super::bind::{self, Draft, Slots};
 use super::build::{self, Key};
 use super::call::mode;
 use super::form::Load;
 use super::{Call, Window};
-use crate::engine::{Action, Engine, ParamCell, Task};
+use crate::engine::{Engine, ParamCell, Task};
 use crate::error::Result;
-use crate::plan::Mode;
 
 /// Every argument gets slots of its own, so that the code does not depend on their values.
 struct Apart<'a> {
@@ -93,21 +92,6 @@ pub(crate) fn task(engine: &Engine, call: &Call, task: &mut Task) -> Result<()> 
     }
     let built = build::for_call(engine, call, Key { form, rank: call.rank, varieties }, || pass(call, form))?;
     slots.draft.finish(engine, built, load.groups(form))
-}
-
-/// The task that brings a streamed piece's results to the host. Left to eviction, downloads would start only once the
-/// device is full, and go on after the last upload, where they overlap nothing.
-pub(crate) fn write_back(engine: &Engine, call: &Call) -> Option<Task> {
-    let mut task = Task { action: Action::Bring, ..Task::new(0, call.label) };
-    let mut draft = Draft::new(&mut task);
-    if call.is_streamed && engine.optimisations.early_write_back {
-        call.for_each_use(|parameter, window| {
-            if parameter.kind.writes() && !matches!(parameter.kind, Kind::Reduce(_)) {
-                draft.add_memory(window, window.bytes(), Mode::Read);
-            }
-        });
-    }
-    (!task.spans.is_empty()).then_some(task)
 }
 
 /// The code that a device of this dialect would be given for the call. It need not exist.

@@ -23,7 +23,7 @@ pub(crate) use self::cut::{Share, Shares, cut, is_one_launch};
 pub(crate) use self::fuse::fuse;
 pub(crate) use self::host::{Chunk, HostLoop, Operand, raise};
 pub(crate) use self::instance::{Fold, Instance, Signature};
-pub(crate) use self::launch::{source, task, write_back};
+pub(crate) use self::launch::{source, task};
 pub(crate) use self::window::{Window, aligned};
 use crate::error::{Error, ErrorKind};
 use crate::exec::Label;
