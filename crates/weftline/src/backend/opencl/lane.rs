@@ -547,8 +547,7 @@ impl Lane for OpenClLane {
             return Ok(None);
         }
         // OpenCL forbids releasing an object while a user event is unset, and an empty range can take a new kernel object.
-        let releases_nothing =
-            |launch: &Command| launch.regions.iter().all(|region| region.len > 0) && self.is_one_step(launch);
+        let releases_nothing = |launch: &Command| launch.regions.iter().all(|region| region.len > 0);
         let is_gated = self.device.facts.wakes_for_each_launch
             && self.optimisations.gates
             && launches.len() >= LEAST_GATED

@@ -344,8 +344,11 @@ impl LaneScheduler {
 
     /// Whether what would be sent next is short or small, and so runs no code of the user's and pins little memory.
     pub fn is_next_quick(&mut self, graph: &Graph) -> bool {
-        let next = self.ready.front().copied().filter(|_| !self.has_overflow());
-        next.is_some_and(|id| matches!(self.classify(graph, id).0, Class::Short | Class::Transfer { small: true, .. }))
+        let Some(id) = self.ready.front().copied().filter(|_| !self.has_overflow()) else { return false };
+        let (class, _) = self.classify(graph, id);
+        // One that cannot go now would be passed over for whatever is behind it.
+        matches!(class, Class::Short | Class::Transfer { small: true, .. })
+            && self.choose_lane(class, &frontier(graph, id)).is_some_and(|lane| self.has_room(lane))
     }
 
     /// Also gives the key of a launch that is to run, where launches are timed.

@@ -226,4 +226,11 @@ fn only_short_launches_and_small_transfers_are_quick_to_send() {
     };
     assert!(is_quick(|rig| rig.short(&[])) && is_quick(|rig| rig.transfer(Route::Down, SMALL, &[])));
     assert!(!is_quick(|rig| rig.long(&[])) && !is_quick(|rig| rig.transfer(Route::Down, LARGE, &[])));
+    let held_download = |rig: &mut Rig| {
+        let writer = rig.long(&[]);
+        rig.long(&[writer]);
+        rig.send();
+        rig.transfer(Route::Down, SMALL, &[writer])
+    };
+    assert!(!is_quick(held_download));
 }
