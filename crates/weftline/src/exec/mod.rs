@@ -99,6 +99,8 @@ pub(crate) struct Executor(Arc<Shared>);
 
 impl Executor {
     pub fn new(config: Config) -> Result<Self> {
+        // Rayon's first thread would set up this collector, and a `fork` meanwhile would leave the child's waiting for ever.
+        crossbeam_epoch::default_collector();
         let shared = Arc::new(Shared::new(config));
         host::start_watchdog(&shared)?;
         Ok(Self(shared))
