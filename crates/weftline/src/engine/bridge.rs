@@ -73,7 +73,7 @@ impl Bridge<'_> {
             len => Place {
                 offset: place.offset + task.margin,
                 len: len - 2 * task.margin,
-                has_gaps: place.has_gaps || task.uses_only_parts_of(span),
+                has_gaps: task.has_gaps(span),
                 ..*place
             },
         };

@@ -237,7 +237,7 @@ impl Segment {
             let region = |(index, span): (usize, &Span)| Region {
                 len: span.range.len(),
                 written: span.mode.writes(),
-                has_gaps: task.spans[index].shape.is_some() || task.uses_only_parts_of(index),
+                has_gaps: task.has_gaps(index),
                 ..Region::default()
             };
             commands.push(Command {

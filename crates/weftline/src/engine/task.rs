@@ -85,7 +85,8 @@ impl Task {
 
     /// Whether other tasks may use some bytes of this span meanwhile.
     #[inline]
-    pub(super) fn uses_only_parts_of(&self, span: usize) -> bool {
-        self.parts.iter().any(|part| part.span == span && part.bytes != self.spans[span].bytes())
+    pub(super) fn has_gaps(&self, span: usize) -> bool {
+        let whole = &self.spans[span];
+        whole.shape.is_some() || self.parts.iter().any(|part| part.span == span && part.bytes != whole.bytes())
     }
 }

@@ -92,10 +92,8 @@ impl Shared {
         let is_observed = observer.is_on();
         let states =
             devices.iter().map(|(driver, _)| DeviceState::new(driver.description(), optimisations, is_observed));
-        let (graph, host) = (
-            Graph::new(pressure.tasks, optimisations.prefetch),
-            HostPool::new(cores, max_workers, optimisations, is_observed),
-        );
+        let (graph, host) =
+            (Graph::new(pressure.tasks, optimisations), HostPool::new(cores, max_workers, optimisations, is_observed));
         let keeps_spare = optimisations.pools;
         let pools = (1..)
             .zip(&devices)

@@ -5,7 +5,6 @@
 //! serve. Until pieces of a length have come often enough to have paid for its chain, they are sent launch by launch.
 //! A sequence of kernels that keeps coming, as a piece or as a whole run, earns a chain of its own.
 
-use std::collections::hash_map::Entry;
 use std::hash::Hasher;
 use std::ops::Range;
 use std::sync::Arc;
@@ -65,6 +64,10 @@ impl Piece {
 /// One launch may be left after the last, and is sent on its own.
 pub(super) type Pieces = SmallVec<[Piece; 5]>;
 
+fn new_chain(primary: Primary, encoder: &mut Encoder, launches: &[Command], records: usize) -> Option<Graph> {
+    Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1)).ok()
+}
+
 /// One lane's chains. Every method needs the context to be current.
 #[derive(Default)]
 pub(super) struct Chains {
@@ -74,11 +77,14 @@ pub(super) struct Chains {
     earned_nodes: usize,
     /// No sequence ever earns a chain.
     only_general: bool,
+    /// General chains are made before they have paid, behind full batches.
+    makes_spares: bool,
 }
 
 impl Chains {
     pub fn new() -> Self {
-        Self { only_general: !Optimisations::for_backend().cuda_sequences, ..Self::default() }
+        let Optimisations { cuda_sequences, spare_graphs, .. } = Optimisations::for_backend();
+        Self { only_general: !cuda_sequences, makes_spares: spare_graphs, ..Self::default() }
     }
 
     /// Makes chains hold the run, and sends nothing. `None` if they cannot. `records` is the address of the lane's
@@ -101,8 +107,15 @@ impl Chains {
         };
         let kernels: SmallVec<[usize; MAX_BATCH]> = launches.iter().map(identify).collect::<Option<_>>()?;
         let pieces = self.cut(&kernels);
-        if matches!(pieces[..], [Piece { chain: Some(Key { length: MAX_BATCH, .. }), .. }]) {
-            self.make_a_missing_chain(primary, encoder, launches, records).inspect(|chain| chain.upload(stream));
+        // A full batch keeps the device busy for a while, which is the time to make one of the shorter general chains
+        // that the end of this burst, and later bursts of other lengths, will want.
+        if matches!(pieces[..], [Piece { chain: Some(Key { length: MAX_BATCH, .. }), .. }])
+            && let Some(key) = self.next_spare()
+            && let Some(chain) =
+                new_chain(primary, encoder, &launches[..key.length], records + key.length * RECORD_BYTES)
+        {
+            chain.upload(stream);
+            self.chains.insert(key, chain);
         }
         for piece in &pieces {
             let Some(key) = piece.chain else { continue };
@@ -113,29 +126,19 @@ impl Chains {
             });
             if !patched {
                 self.chains.remove(&key);
-                self.chains
-                    .insert(key, Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1)).ok()?);
+                self.chains.insert(key, new_chain(primary, encoder, launches, records)?);
             }
         }
         Some(pieces)
     }
 
-    /// Full batches keep the device busy for a while, which is the time to make the shorter general chains that the end of
-    /// this burst, and later bursts of other lengths, will want.
-    fn make_a_missing_chain(
-        &mut self,
-        primary: Primary,
-        encoder: &mut Encoder,
-        launches: &[Command],
-        records: usize,
-    ) -> Option<&Graph> {
+    /// The shortest general chain that has not paid yet, if it is missing. From now on it counts as having paid.
+    fn next_spare(&mut self) -> Option<Key> {
         let mut general =
             (SHORTEST_CHAIN.ilog2()..MAX_BATCH.ilog2()).map(|log| Key { length: 1 << log, kernels: None });
-        let key = general.find(|key| self.sightings.get(key) != Some(&usize::MAX))?;
+        let key = general.find(|key| self.makes_spares && self.sightings.get(key) != Some(&usize::MAX))?;
         self.sightings.insert(key, usize::MAX);
-        let (launches, records) = (&launches[..key.length], records + key.length * RECORD_BYTES);
-        let Entry::Vacant(entry) = self.chains.entry(key) else { return None };
-        Some(entry.insert(Graph::new(primary, encoder, launches, records, |index| index.checked_sub(1)).ok()?))
+        (!self.chains.contains_key(&key)).then_some(key)
     }
 
     /// Counts a launch that goes alone, and says whether its kernel has come often enough to have a chain of one node.
@@ -239,6 +242,15 @@ mod tests {
         assert_eq!(shapes[59], [(0..21, Some(true))]);
         // Another sequence comes on top of the pieces that had no chain, which pays for the general ones.
         assert_eq!(shape(&chains.cut(&[3, 2, 1].repeat(7))), [(0..16, Some(false)), (16..20, Some(false))]);
+    }
+
+    #[test]
+    fn each_spare_chain_is_asked_for_once_and_then_serves_the_first_piece_of_its_length() {
+        let mut chains = Chains { makes_spares: true, ..Chains::default() };
+        let lengths: Vec<_> = std::iter::from_fn(|| chains.next_spare()).map(|key| key.length).collect();
+        assert_eq!(lengths, [2, 4, 8, 16, 32]);
+        assert_eq!(shape(&chains.cut(&[1; 10])), [(0..8, Some(false)), (8..10, Some(false))]);
+        assert_eq!(Chains::default().next_spare(), None);
     }
 
     #[test]

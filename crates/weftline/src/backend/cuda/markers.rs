@@ -22,7 +22,7 @@ pub(super) struct Events {
 impl Events {
     /// Makes enough for a program's first bursts, each of whose launches would otherwise pay for one. The context must be
     /// current.
-    pub fn new(api: &Api) -> Result<Self> {
+    pub fn stocked(api: &Api) -> Result<Self> {
         let (events, marks) = (Self::default(), [[Mark::Done; 15].as_slice(), &[Mark::Timed]].concat().repeat(8));
         let markers: Vec<_> = marks.into_iter().map(|mark| events.take(api, mark)).collect::<Result<_>>()?;
         markers.into_iter().for_each(|marker| events.give_back(marker));

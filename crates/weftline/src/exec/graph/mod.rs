@@ -33,6 +33,7 @@ use super::site::{DeviceId, Site};
 use super::tuning::{KEPT_LIST_CAPACITY, PREFETCH_DISTANCE};
 use crate::error::Error;
 use crate::ids::{Edge, OpId, Status};
+use crate::optimisations::Optimisations;
 use crate::sweep::Sweep;
 use crate::sys::prefetch;
 
@@ -127,10 +128,10 @@ pub(super) struct OpGraph<P> {
 
 impl<P: Payload> OpGraph<P> {
     /// `most_tasks` is a hint of how large it gets.
-    pub fn new(most_tasks: usize, prefetches: bool) -> Self {
+    pub fn new(most_tasks: usize, optimisations: Optimisations) -> Self {
         let (last_sequence, ready, held, runtime_epochs, stalling, failures) = Default::default();
         Self {
-            slots: Slots::new(most_tasks, prefetches),
+            slots: Slots::new(most_tasks, optimisations),
             last_sequence,
             ready,
             held,

@@ -28,7 +28,7 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        Self { graph: OpGraph::new(0, true), scope: Scope::new() }
+        Self { graph: OpGraph::new(0, Optimisations::ALL), scope: Scope::new() }
     }
 
     fn add(&mut self, site: Site, behaviour: Behaviour, after: &[Edge]) -> OpId {
@@ -210,7 +210,7 @@ fn whatever_follows_a_host_task_may_stall_until_that_has_finished() {
 
 #[test]
 fn a_slot_is_used_again_under_a_new_id_and_with_nothing_of_its_last_user() {
-    let mut graph = OpGraph::<()>::new(0, false);
+    let mut graph = OpGraph::<()>::new(0, Optimisations::NONE);
     let old = graph.add(gpu(), CHECKED);
     graph.release(old);
     graph.mark_sent(old, Position { lane: 1, batch: 7 }, &mut VecDeque::new());

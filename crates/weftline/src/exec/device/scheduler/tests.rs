@@ -34,7 +34,8 @@ impl Rig {
     fn with(depth: usize, optimisations: Optimisations) -> Self {
         let kernels = [(); 2].map(|()| Arc::new(host::function(Arc::new(|_, _| Ok(())))));
         let scheduler = LaneScheduler::new(COMPUTE_LANES, depth, true, optimisations);
-        let mut rig = Self { graph: Graph::new(0, true), scheduler, kernels, waits: Vec::new(), report: None };
+        let mut rig =
+            Self { graph: Graph::new(0, Optimisations::ALL), scheduler, kernels, waits: Vec::new(), report: None };
         let command = rig.launch(0);
         let key = LaunchKey::of(&command).unwrap();
         assert!(!rig.scheduler.durations.is_short(key, &command));
