@@ -11,6 +11,7 @@ use crate::types::Scalar;
 const MATH: &[(&str, &str, usize)] = &[
     ("sqrt", "sqrt", 1), ("cbrt", "cbrt", 1), ("hypot", "hypot", 2), ("mul_add", "fma", 3), ("copysign", "copysign", 2),
     ("floor", "floor", 1), ("ceil", "ceil", 1), ("trunc", "trunc", 1), ("round", "round", 1),
+    ("round_ties_even", "rint", 1),
     ("exp", "exp", 1), ("exp2", "exp2", 1), ("exp_m1", "expm1", 1), ("powf", "pow", 2),
     ("ln", "log", 1), ("log2", "log2", 1), ("log10", "log10", 1), ("ln_1p", "log1p", 1),
     ("sin", "sin", 1), ("cos", "cos", 1), ("tan", "tan", 1),
@@ -63,9 +64,6 @@ impl Lowering {
                 return Ok(if result.is_signed() { Expr::select(is_negative, negated, value) } else { value });
             }
             ("abs", [_]) if is_uniform && result.is_float() => Intrinsic::Math("fabs"),
-            ("round_ties_even", [value]) if is_uniform && result.is_float() => {
-                return self.round_to_even(value.clone());
-            }
             ("min", [_, _]) if is_uniform => Intrinsic::Min,
             ("max", [_, _]) if is_uniform => Intrinsic::Max,
             ("to_bits", [value]) if value.scalar().is_float() && result == value.scalar().unsigned() => {
@@ -82,16 +80,6 @@ impl Lowering {
             },
         };
         Ok(Expr::intrinsic(which, result, operands))
-    }
-
-    /// PoCL 3.1 takes `rint` of a constant beyond the integers' range as undefined, and drops the code around it. So that is
-    /// called only on numbers which are small enough to have a fraction.
-    fn round_to_even(&mut self, value: Expr) -> Result<Expr> {
-        let (of, value) = (value.scalar(), self.fixed("value", value)?);
-        let least_whole = if of == Scalar::F32 { f64::from(1.0 / f32::EPSILON) } else { 1.0 / f64::EPSILON };
-        let [size, rounded] = ["fabs", "rint"].map(|name| Expr::intrinsic(Intrinsic::Math(name), of, [value.clone()]));
-        let is_small = Expr::binary(Operator::Lt, size, Expr::Literal(Scalar::F64, least_whole.to_bits()).cast(of));
-        Ok(Expr::select(is_small, rounded, value))
     }
 
     fn slice_method(&mut self, name: &str, receiver: Location, arguments: Vec<Value>) -> Result<Value> {

@@ -88,6 +88,22 @@ impl Unit {
         })
     }
 
+    /// The identity, for an operand of a library function that is more than one instruction. PoCL 3.1's convert floats to
+    /// integers unchecked, so if its compiler knows that one is a NaN or large, it drops the call's whole branch as undefined.
+    fn opaque(&mut self, of: Scalar) -> String {
+        self.define(format!("opaque_{}", of.name()), |unit, name| {
+            let ty = unit.scalar(of);
+            format!(
+                "FUNCTION {ty} {name}({ty} a) {{
+#ifdef POCL_DEVICE_ADDRESS_BITS
+  volatile {ty} copy = a; a = copy;
+#endif
+  return a;
+}}"
+            )
+        })
+    }
+
     /// From a float to an integer, which in Rust saturates and makes 0 of a NaN.
     pub(super) fn saturation(&mut self, from: Scalar, to: Scalar) -> String {
         let ((least, greatest), name) = (to.limits(), to.name());
@@ -123,7 +139,16 @@ impl Unit {
                 self.helper("sqrt", of, &[of], body)
             }
             Intrinsic::Math(name) if of == F32 && self.is_cuda() => format!("{name}f"),
-            Intrinsic::Math(name) => name.into(),
+            Intrinsic::Math(name @ ("fabs" | "sqrt" | "fma" | "copysign" | "fmin" | "fmax")) => name.into(),
+            Intrinsic::Math(name) if self.is_cuda() => name.into(),
+            Intrinsic::Math(name @ ("pow" | "fmod" | "atan2" | "hypot")) => {
+                let opaque = self.opaque(of);
+                self.helper(name, of, &[of, of], format!("{name}({opaque}(a), {opaque}(b))"))
+            }
+            Intrinsic::Math(name) => {
+                let opaque = self.opaque(of);
+                self.helper(name, of, &[of], format!("{name}({opaque}(a))"))
+            }
             Intrinsic::Min if of.is_float() => self.intrinsic(Intrinsic::Math("fmin"), of, result),
             Intrinsic::Max if of.is_float() => self.intrinsic(Intrinsic::Math("fmax"), of, result),
             Intrinsic::Min => self.helper("min", of, &[of, of], "a < b ? a : b".into()),

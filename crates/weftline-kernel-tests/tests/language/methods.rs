@@ -105,12 +105,35 @@ compare! {
     a.sinh(), a.cosh(), a.tanh(), a.asinh(), a.acosh(), a.atanh(), a.powi((b * 4.0) as i32),
 }
 
+/// A compiler that knows an operand works the call out itself, and PoCL's has dropped the branch that it stood in.
 #[test]
-fn a_large_constant_rounds_to_itself() {
-    #[kernel]
-    fn round<T: Float>(x: &T, out: &mut T) {
-        *out = if *x == T::ZERO { T::ONE } else { T::from_f64(-1e30).round_ties_even() };
+fn a_constant_operand_gives_what_a_loaded_one_gives() {
+    #[device]
+    #[rustfmt::skip]
+    fn functions<T: Float>(a: T) -> [T; 17] {
+        [
+            a.floor(), a.ceil(), a.trunc(), a.round(), a.round_ties_even(), a % T::ONE, a.cbrt(), a.powf(a), a.ln(),
+            a.exp(), a.exp2(), a.exp_m1(), a.sinh(), a.cosh(), a.tanh(), a.sin(), a.tan(),
+        ]
     }
-    assert_eq!(map(&[0.0, 3.0], |from, to| round::<f32>(from, to)), [1.0, -1e30]);
-    assert_eq!(map(&[0.0, 3.0], |from, to| round::<f64>(from, to)), [1.0, -1e30]);
+    #[kernel]
+    fn both<T: Float>(&x: &T, out: &mut [[T; 17]; 2]) {
+        out[0] = functions(x);
+        if x.is_nan() {
+            out[1] = functions(T::from_f64(f64::NAN));
+        } else if x > T::ZERO {
+            out[1] = functions(T::from_f64(f64::INFINITY));
+        } else {
+            out[1] = functions(T::from_f64(-1e30));
+        }
+    }
+    fn check<T: Float>() {
+        let values = [f64::NAN, f64::INFINITY, -1e30].map(T::from_f64);
+        for [loaded, constant] in map(&values, |from, to| both::<T>(from, to)) {
+            let [loaded, constant] = [loaded, constant].map(|results| results.map(Number::cast::<f64>));
+            assert!(loaded.iter().zip(constant).all(|(a, b)| close(*a, b)), "{constant:?}, not {loaded:?}");
+        }
+    }
+    check::<f32>();
+    check::<f64>();
 }
