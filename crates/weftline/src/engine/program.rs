@@ -332,23 +332,26 @@ impl Engine {
         let (mut needs, mut seen) = (Vec::<Need>::new(), FxHashSet::default());
         for step in &program.steps {
             let tasks = &program.tasks[step.tasks.clone()];
-            if let Some(Ok(more)) = step.segment.as_ref().map(|segment| planner.foresee(segment.request(), bridge)) {
+            let segment = step.segment.as_ref();
+            if let Some(more) = segment.and_then(|segment| planner.foresee_together(segment.request(), bridge)) {
                 bridge.check_device(tasks[0].device)?;
                 needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
                 continue;
             }
             for (index, task) in step.tasks.clone().zip(tasks) {
                 bridge.check_device(task.device)?;
-                let mut foresee = |task| {
-                    let more = planner.foresee(Task::request(task), bridge);
+                let apart = &program.tasks[program.unfused_of(index)];
+                if !apart.is_empty()
+                    && let Some(more) = planner.foresee_together(task.request(), bridge)
+                {
+                    needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
+                    continue;
+                }
+                for task in if apart.is_empty() { std::slice::from_ref(task) } else { apart } {
+                    let more = planner.foresee(task.request(), bridge);
                     let more = more.map_err(|refusal: Refusal| self.explain(refusal, program.buffers_of(task)))?;
                     needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
-                    Ok(())
-                };
-                match &program.tasks[program.unfused_of(index)] {
-                    [] => foresee(task),
-                    apart => foresee(task).or_else(|_: Stop| apart.iter().try_for_each(foresee)),
-                }?;
+                }
             }
         }
         if needs.is_empty() {

@@ -4,7 +4,7 @@
 //! then wait for them, although it does not conflict with them. Such a read takes another block instead. Where a
 //! transfer has to wait all the same, it is *delayed*, and host reads do not rely on it.
 
-use super::{BufferId, Mode, Planner, Purpose, Schedule, Span, Strided};
+use super::{BufferId, Mode, Need, Part, Planner, Purpose, Request, Schedule, Span, Strided};
 use crate::ids::{BlockId, MemoryId, OpId, Status};
 use crate::sweep::Sweep;
 
@@ -56,6 +56,22 @@ impl Planner {
         }
     }
 
+    /// Whether a part of the request that was last placed should go to another block than its span's.
+    pub(super) fn holds_up_a_part(&mut self, request: Request<'_>, schedule: &impl Schedule) -> bool {
+        request.parts.iter().any(|&Part { span, bytes, mode }| {
+            let (block, Span { buffer, memory, .. }) = (self.places[span].block, &request.spans[span]);
+            mode.reads()
+                && !self.is_unplaced(span)
+                && !self.blocks[block].holds(&bytes)
+                && self.refill_would_wait(
+                    block,
+                    &Span::strided(*buffer, *memory, bytes, Mode::Read),
+                    Purpose::Task,
+                    schedule,
+                )
+        })
+    }
+
     /// Whether a span should go to another block, because refilling this one would hold it up.
     ///
     /// A task whose input is still being computed is promised nothing, since that input's writer conflicts with the old
@@ -85,7 +101,9 @@ impl Planner {
                     || self.has_computed(span.buffer, stale, schedule))
         };
         let has_room = || {
+            let whole = Need { interval: 0..self.buffers[span.buffer].len, ..Need::exactly(span) };
             self.memories[span.memory.index()].has_room_for(span.range.len())
+                && (self.is_sure_to_get(whole, schedule) || self.is_sure_to_get(Need::exactly(span), schedule))
                 && self.buffers[span.buffer].blocks.wholes_in(span.memory).count() < MAX_DEVICE_COPIES
         };
         block.stale(&span.bytes()).iter().any(waits) && (on_host || has_room())

@@ -336,23 +336,16 @@ impl Planner {
     /// fit together, or one that only reads would do better in another block.
     pub fn prepare_together(&mut self, request: Request<'_>, schedule: &mut impl Schedule) -> bool {
         self.begin_request();
-        let is_held_up = |planner: &mut Self, Part { span, bytes, mode }: &Part, schedule: &_| {
-            let (block, Span { buffer, memory, .. }) = (planner.places[*span].block, &request.spans[*span]);
-            mode.reads()
-                && !planner.blocks[block].holds(bytes)
-                && planner.refill_would_wait(
-                    block,
-                    &Span::strided(*buffer, *memory, *bytes, Mode::Read),
-                    Purpose::Task,
-                    schedule,
-                )
-        };
-        let goes_together =
-            self.place(request, schedule).is_ok() && !request.parts.iter().any(|part| is_held_up(self, part, schedule));
+        let goes_together = self.place(request, schedule).is_ok() && !self.holds_up_a_part(request, schedule);
         if goes_together {
             self.bring(request, schedule);
         }
         goes_together
+    }
+
+    /// What `prepare_together` would ask for now, or `None` if it would be false. Nothing is planned.
+    pub fn foresee_together(&mut self, request: Request<'_>, schedule: &impl Schedule) -> Option<Vec<Need>> {
+        self.foresee(request, schedule).ok().filter(|_| !self.holds_up_a_part(request, schedule))
     }
 
     #[inline]

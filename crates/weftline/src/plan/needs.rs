@@ -97,17 +97,20 @@ impl Planner {
         for of_one_buffer in needs.chunk_by_mut(|a, b| a.buffer == b.buffer) {
             let len = self.buffers[of_one_buffer[0].buffer].len;
             let extra = len.saturating_sub(total(&*of_one_buffer));
-            // A whole-buffer block is more than the task needs. Once a refusal could only fail the task, it is taken only
-            // if it is sure to be granted.
             let whole = Need { interval: 0..len, ..of_one_buffer[0].clone() };
-            let is_sure = || !schedule.is_committed() || state.is_proven() || schedule.has_storage(&[whole]);
-            if extra <= room && len <= state.limits.max_block && is_sure() {
+            if extra <= room && len <= state.limits.max_block && self.is_sure_to_get(whole, schedule) {
                 room -= extra;
                 of_one_buffer.iter_mut().for_each(|need| (need.interval, need.generous) = (0..len, extra > 0));
             }
         }
         needs.dedup();
         Ok(needs)
+    }
+
+    /// Whether a block that a task could do without may be taken. Once a refusal could only fail the task, the driver must
+    /// be known to have it.
+    pub(super) fn is_sure_to_get(&self, need: Need, schedule: &impl Schedule) -> bool {
+        !schedule.is_committed() || self.memories[need.memory.index()].is_proven() || schedule.has_storage(&[need])
     }
 
     /// The least blocks for the spans that have none.

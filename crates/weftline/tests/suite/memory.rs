@@ -102,6 +102,31 @@ fn a_group_runs_once_although_it_evicts_a_block_larger_than_the_lowered_budget()
     rt.wait()
 }
 
+#[test]
+fn a_replay_passes_a_held_reader_only_with_memory_that_the_driver_has_given() -> Result<()> {
+    for has_room in [true, false] {
+        let model = Model::default().memory(((3 + usize::from(has_room)) * BYTES) as u64).claimed_memory(1 << 30);
+        let rt = Simulated::with(0, [model], |builder| builder.zero_copy(false));
+        let (q, held, add, shift) = (rt.queue(0), rt.queue(0), add(), shift());
+        let [mut x, y, z] = [1, 0, 0].map(|value| rt.buffer_from(&[value; LEN]).unwrap());
+        let graph = q.record(|q| {
+            unsafe { q.launch(&shift, LEN, (x.read(..), z.discard_write(..), 10))? };
+            apply(q, &add, &x, 0..LEN, 1).map(drop)
+        })?;
+        graph.replay()?.wait()?;
+        let release = hold(&held);
+        unsafe { held.launch(&shift, LEN, (x.read(..), y.discard_write(..), 10))? };
+        x.host_discard_write(..)?.fill(3);
+        graph.replay()?;
+        if has_room {
+            assert_eq!(z.to_vec()?[0], 13);
+        }
+        drop(release);
+        assert_eq!((x.to_vec()?[0], y.to_vec()?[0], z.to_vec()?[0]), (4, 12, 13));
+    }
+    Ok(())
+}
+
 /// Device 0 gives the host its memory, so that this can be refused. Device 1 has room for `2 * LEN` elements.
 fn with_refusable_host() -> Simulated {
     let shared = Model::default().host_access(HostAccess::Shared);
