@@ -74,7 +74,8 @@ fn large_dropped_reads_behind_a_stall_take_no_block_each() {
 #[test]
 fn steps_of_one_writer_and_many_readers_leave_no_room_behind() {
     alone(|| {
-        let (rt, q) = on_host();
+        // Each further worker has a heap of its own, and may start at any step.
+        let (rt, q) = setup_from(Runtime::builder().default_device("host").max_host_workers(1));
         let x = rt.zeros::<i32>(1)?;
         let heap_after = |steps: std::ops::Range<usize>| -> Result<usize> {
             for step in steps {
