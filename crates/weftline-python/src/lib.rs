@@ -62,6 +62,9 @@ mod _weftline {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // The `numpy` crate would panic at its first use if this failed.
         module.py().import("numpy")?;
+        // What this looks up is looked up once, under a lock. If a worker did that during a `fork`, the child would
+        // wait for the lock for ever.
+        super::array::zeros(&numpy::dtype::<u8>(module.py()), &[0])?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         super::log::install();
         super::process::install(module)

@@ -106,12 +106,22 @@ def test_exit_is_clean_while_daemon_threads_submit_and_wait():
 @posix
 def test_a_forked_process_is_told_to_spawn_and_leaves_cleanly():
     status, output, errors = run_script("""
-        import warnings
+        import builtins, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
-        x, gate = runtime.zeros(1, np.int32), threading.Event()
+        x, is_held, gate = runtime.zeros(1, np.int32), threading.Event(), threading.Event()
+        def hold(*_):
+            is_held.set()
+            gate.wait()
+        # If the worker has anything to look up for the first time, the fork comes in the middle of that.
+        def held_import(*arguments, plain=builtins.__import__):
+            if threading.get_ident() != threading.main_thread().ident:
+                hold()
+            return plain(*arguments)
+        builtins.__import__ = held_import
         queue.launch(add, 1, x.read_write(), np.int32(1)).wait()
-        queue.host_task(lambda x: gate.wait(), x.read_write())
+        queue.host_task(hold, x.read_write())
         queue.launch(add, 1, x.read_write(), np.int32(1))
+        is_held.wait()
         if os.fork() == 0:
             for call in x.to_numpy, wl.Runtime, queue.wait:
                 try:
