@@ -44,10 +44,6 @@ optimisations! {
     lone_graphs,
     /// On CUDA, the shorter graphs that later bursts will want are made behind a full batch.
     spare_graphs,
-    /// The executor's first slots are made with the runtime.
-    ready_slots,
-    /// On CUDA, the first markers are made when a device is opened.
-    ready_markers,
     /// The poller pauses during a burst, so that batches grow.
     batch_delay,
     /// Small transfers go on the lane of the kernels around them.

@@ -160,8 +160,6 @@ pub const LONGEST_LOCK_PAUSE: Duration = Duration::from_micros(8);
 /// Moving the graph's slots would hold the lock for milliseconds, so up to this many tasks, which is the default limit of
 /// back-pressure, have room from the start. It takes no memory until it is used.
 pub const RESERVED_TASKS: usize = 1 << 16;
-/// So many slots are made at the start, so that a program's first bursts meet no allocation and no page fault.
-pub const READY_SLOTS: usize = 128;
 /// How many operations ahead the executor prefetches: one miss takes about as long as dealing with that many.
 pub const PREFETCH_DISTANCE: u64 = 3;
 /// The least number of recent operations whose slots are remembered for prefetching. It spans several batches.

@@ -14,7 +14,6 @@ use super::memory::Memory;
 use super::peers::Peers;
 use super::retired::Retired;
 use crate::error::Result;
-use crate::optimisations::Optimisations;
 
 /// Never released: a device is found once, and the driver ends the context with the process.
 pub(super) struct Context {
@@ -40,7 +39,7 @@ impl Context {
         Ok(Self {
             memory: Memory::new(primary, has_pools)?,
             peers: Peers::default(),
-            events: if Optimisations::for_backend().ready_markers { Events::stocked(api)? } else { Events::default() },
+            events: Events::default(),
             faults: ContextFaults::default(),
             clock: Clock::new(primary)?,
             retired: Retired::default(),

@@ -20,15 +20,6 @@ pub(super) struct Events {
 }
 
 impl Events {
-    /// Makes enough for a program's first bursts, each of whose launches would otherwise pay for one. The context must be
-    /// current.
-    pub fn stocked(api: &Api) -> Result<Self> {
-        let (events, marks) = (Self::default(), [[Mark::Done; 15].as_slice(), &[Mark::Timed]].concat().repeat(8));
-        let markers: Vec<_> = marks.into_iter().map(|mark| events.take(api, mark)).collect::<Result<_>>()?;
-        markers.into_iter().for_each(|marker| events.give_back(marker));
-        Ok(events)
-    }
-
     /// The context must be current.
     #[inline]
     pub fn take(&self, api: &Api, mark: Mark) -> Result<Marker> {

@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::{Node, Payload};
-use crate::exec::tuning::{MIN_RECENT_SLOTS, READY_SLOTS, RESERVED_TASKS};
+use crate::exec::tuning::{MIN_RECENT_SLOTS, RESERVED_TASKS};
 use crate::ids::OpId;
 use crate::optimisations::Optimisations;
 use crate::sys::prefetch;
@@ -35,12 +35,7 @@ impl<P: Payload> Slots<P> {
     pub fn new(most_tasks: usize, optimisations: Optimisations) -> Self {
         // An eighth more, for the transfers and joins that serve the tasks.
         let slots = Vec::with_capacity(most_tasks.min(RESERVED_TASKS) / 8 * 9);
-        let mut new = Self { slots, free: Vec::new(), recent: Vec::new(), len: 0, prefetches: optimisations.prefetch };
-        if optimisations.ready_slots {
-            new.free = (0..READY_SLOTS).map(|_| new.grow()).collect();
-            new.free.reverse();
-        }
-        new
+        Self { slots, free: Vec::new(), recent: Vec::new(), len: 0, prefetches: optimisations.prefetch }
     }
 
     pub fn is_empty(&self) -> bool {
