@@ -88,20 +88,19 @@ impl Unit {
         })
     }
 
-    /// The identity, for an operand of a library function that is more than one instruction. PoCL 3.1's convert floats to
-    /// integers unchecked, so if its compiler knows that one is a NaN or large, it drops the call's whole branch as undefined.
-    fn opaque(&mut self, of: Scalar) -> String {
-        self.define(format!("opaque_{}", of.name()), |unit, name| {
-            let ty = unit.scalar(of);
-            format!(
-                "FUNCTION {ty} {name}({ty} a) {{
-#ifdef POCL_DEVICE_ADDRESS_BITS
-  volatile {ty} copy = a; a = copy;
-#endif
-  return a;
-}}"
-            )
-        })
+    /// A library function whose operands the compiler cannot know. PoCL's convert floats to integers unchecked, so if its
+    /// compiler knows that one is a NaN or large, it takes the call as undefined, and may drop its whole branch.
+    fn with_hidden_operands(&mut self, function: &str, of: Scalar) -> String {
+        let hide = self.define(format!("hide_{}", of.name()), |unit, name| {
+            // PoCL 7.1 sees through a `volatile` copy.
+            format!(r#"FUNCTION {0} {name}({0} a) {{ __asm__("" : "+m"(a)); return a; }}"#, unit.scalar(of))
+        });
+        match function {
+            "pow" | "fmod" | "atan2" | "hypot" => {
+                self.helper(function, of, &[of, of], format!("{function}({hide}(a), {hide}(b))"))
+            }
+            _ => self.helper(function, of, &[of], format!("{function}({hide}(a))")),
+        }
     }
 
     /// From a float to an integer, which in Rust saturates and makes 0 of a NaN.
@@ -139,16 +138,10 @@ impl Unit {
                 self.helper("sqrt", of, &[of], body)
             }
             Intrinsic::Math(name) if of == F32 && self.is_cuda() => format!("{name}f"),
+            // These are single instructions.
             Intrinsic::Math(name @ ("fabs" | "sqrt" | "fma" | "copysign" | "fmin" | "fmax")) => name.into(),
-            Intrinsic::Math(name) if self.is_cuda() => name.into(),
-            Intrinsic::Math(name @ ("pow" | "fmod" | "atan2" | "hypot")) => {
-                let opaque = self.opaque(of);
-                self.helper(name, of, &[of, of], format!("{name}({opaque}(a), {opaque}(b))"))
-            }
-            Intrinsic::Math(name) => {
-                let opaque = self.opaque(of);
-                self.helper(name, of, &[of], format!("{name}({opaque}(a))"))
-            }
+            Intrinsic::Math(name) if self.target.misfolds_math => self.with_hidden_operands(name, of),
+            Intrinsic::Math(name) => name.into(),
             Intrinsic::Min if of.is_float() => self.intrinsic(Intrinsic::Math("fmin"), of, result),
             Intrinsic::Max if of.is_float() => self.intrinsic(Intrinsic::Math("fmax"), of, result),
             Intrinsic::Min => self.helper("min", of, &[of, of], "a < b ? a : b".into()),

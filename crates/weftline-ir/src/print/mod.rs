@@ -36,6 +36,9 @@ pub struct Target {
     pub has_int64_atomics: bool,
     /// Whether the compiler can round `f32` division and square root correctly. If not, they are done in `f64`.
     pub rounds_f32: bool,
+    /// Whether the compiler can go wrong where it knows the operand of a function such as `floor` or `exp`. It must
+    /// then take GNU C's `__asm__`.
+    pub misfolds_math: bool,
     /// Whether a loop over a slice may report a bad index when it ends.
     pub defers_checks: bool,
 }

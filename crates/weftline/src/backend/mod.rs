@@ -107,8 +107,10 @@ pub(crate) struct Description {
     /// Whether kernels have every atomic operation on 64-bit integers.
     pub has_int64_atomics: bool,
     /// Whether its compiler can round `f32` division and square root correctly.
-    #[allow(dead_code, reason = "read by code that generates kernels")]
     pub rounds_f32_divide_sqrt: bool,
+    /// Whether its compiler can go wrong where it knows the operand of a function such as `floor` or `exp`. Those of PoCL 3.1
+    /// and 7.1 for CPUs do.
+    pub misfolds_math: bool,
     /// Those that hold for every kernel.
     pub limits: Limits,
     /// Whether a kernel gets each range at an address that suits any type, whatever its offset in its buffer.

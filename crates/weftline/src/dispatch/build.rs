@@ -141,6 +141,7 @@ fn build(
         has_f64,
         has_int64_atomics,
         rounds_f32: description.rounds_f32_divide_sqrt,
+        misfolds_math: description.misfolds_math,
         defers_checks: engine.optimisations.deferred_checks,
     };
     let stack_bytes: usize = pass.calls().map(|call| call.kernel.stack_bytes).sum();

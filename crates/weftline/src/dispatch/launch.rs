@@ -106,6 +106,7 @@ pub(crate) fn source(engine: &Engine, call: &Call, dialect: weftline_ir::Dialect
         has_f64: true,
         has_int64_atomics: true,
         rounds_f32: true,
+        misfolds_math: false,
         defers_checks: engine.optimisations.deferred_checks,
     };
     build::print(&pass(&call, form), target, call.label).map(|printed| printed.code)

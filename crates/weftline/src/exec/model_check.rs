@@ -55,6 +55,7 @@ impl Toy {
             has_f64: true,
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
+            misfolds_math: false,
             limits: Default::default(),
             interop: crate::backend::Interop::None,
             realigns_ranges: false,

@@ -78,6 +78,7 @@ impl CudaDriver {
             has_f64: true,
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
+            misfolds_math: false,
             limits,
             interop: Interop::Streams,
             realigns_ranges: false,

@@ -215,6 +215,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> ClResult<Resul
         has_f64: ulong(CL_DEVICE_DOUBLE_FP_CONFIG).is_ok_and(|config| config != 0),
         has_int64_atomics: has_extension("cl_khr_int64_base_atomics") && has_extension("cl_khr_int64_extended_atomics"),
         rounds_f32_divide_sqrt: ulong(CL_DEVICE_SINGLE_FP_CONFIG)? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+        misfolds_math: is_cpu && pocl.is_some(),
         limits,
         interop: Interop::None,
         realigns_ranges: memory == Memory::Buffers,

@@ -100,6 +100,7 @@ impl Model {
             has_f64: true,
             has_int64_atomics: true,
             rounds_f32_divide_sqrt: true,
+            misfolds_math: false,
             limits: limits(),
             interop: Interop::Addresses,
             realigns_ranges: false,
