@@ -21,7 +21,6 @@ const CASES: &[(&str, &str, &str, Workload)] = &[
     ("batching", "gpu", "chain", chain),
     ("offload", "gpu", "chain", chain),
     ("waiter_sends", "gpu", "four launches, read", short_burst),
-    ("lone_graphs", "gpu", "round trip", round_trip),
     ("standby", "opencl cpu", "chain", chain),
     ("gates", "opencl cpu", "chain", chain),
     ("batch_delay", "gpu", "stencil", stencil),

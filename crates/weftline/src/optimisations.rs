@@ -40,8 +40,6 @@ optimisations! {
     standby,
     /// On PoCL, the launches of a batch start only once all have been sent.
     gates,
-    /// On CUDA, a short launch on an idle device goes as a graph of one node, once its kernel has come often.
-    lone_graphs,
     /// On CUDA, the shorter graphs that later bursts will want are made behind a full batch.
     spare_graphs,
     /// The poller pauses during a burst, so that batches grow.

@@ -290,12 +290,6 @@ pub(crate) trait Lane: Send {
         Ok(None)
     }
 
-    /// The same for one short launch that an idle device is waiting for, where the driver has a quicker way to start one.
-    /// It leaves no fault report.
-    unsafe fn enqueue_lone(&mut self, _launch: &Command, _mark: Mark) -> Result<Option<Marker>> {
-        Ok(None)
-    }
-
     /// Sends a recorded run of launches, fills and `Route::Within` copies. `edges[i]` lists the earlier commands that
     /// command `i` must follow; running them in order is always right. Since the last call with this `native`, which
     /// may have been on another lane, only the regions and values of the commands in `changed` differ.

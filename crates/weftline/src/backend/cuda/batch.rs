@@ -22,7 +22,7 @@ use crate::backend::{Command, MAX_BATCH, Work};
 use crate::error::Result;
 use crate::optimisations::Optimisations;
 
-/// Launching a chain costs less than one plain launch does, so even two pay. One is kept for a launch that goes alone.
+/// Launching a chain costs less than one plain launch does, so even two pay.
 const SHORTEST_CHAIN: usize = 2;
 /// The launches that a chain must save to pay for the part of its making that does not grow with its length. That is
 /// mostly small, but the first chain of a process takes 450 µs.
@@ -141,13 +141,6 @@ impl Chains {
         (!self.chains.contains_key(&key)).then_some(key)
     }
 
-    /// Counts a launch that goes alone, and says whether its kernel has come often enough to have a chain of one node.
-    pub fn is_worth_a_chain(&mut self, launch: &Command) -> bool {
-        let Work::Launch(launch) = &launch.work else { return false };
-        self.forget_if_full();
-        self.earned(&[Arc::as_ptr(&launch.function).addr()], sightings_to_pay(1)).is_some()
-    }
-
     fn forget_if_full(&mut self) {
         if self.sightings.len() >= MAX_SEQUENCES {
             self.chains.retain(|key, _| key.kernels.is_none());
@@ -160,9 +153,8 @@ impl Chains {
         self.forget_if_full();
         let (mut pieces, mut start, length) = (Pieces::new(), 0, kernels.len());
         // A whole run saves only the launches of its pieces, so it must come more often than they.
-        if let Some(chain) = (length == 1 || !length.is_power_of_two())
-            .then(|| self.earned(kernels, 2 * length + sightings_to_pay(length)))
-            .flatten()
+        if let Some(chain) =
+            (!length.is_power_of_two()).then(|| self.earned(kernels, 2 * length + sightings_to_pay(length))).flatten()
         {
             pieces.push(Piece { launches: 0..length, chain: Some(chain) });
             return pieces;

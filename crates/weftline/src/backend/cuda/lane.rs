@@ -211,16 +211,6 @@ impl Lane for CudaLane {
         }
     }
 
-    unsafe fn enqueue_lone(&mut self, launch: &Command, mark: Mark) -> Result<Option<Marker>> {
-        let launches = std::slice::from_ref(launch);
-        if takes_records(launches) || !self.chains.is_worth_a_chain(launch) {
-            Ok(None)
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { self.enqueue_batch(launches, mark) }
-        }
-    }
-
     unsafe fn enqueue_graph(&mut self, view: GraphView<'_>, native: &mut NativeGraph, mark: Mark) -> Result<Marker> {
         let _current = self.context.primary.enter()?;
         let graph = self.update(view, native);

@@ -245,9 +245,6 @@ impl<'a> Visit<'a, '_> {
             let sent = unsafe { lane.enqueue_batch(&out.commands, mark) };
             keep_report(lane, 0..commands);
             marker = sent?;
-        } else if out.is_short_launches && out.finds_device_idle && shared.optimisations().lone_graphs {
-            // SAFETY: see above.
-            marker = unsafe { lane.enqueue_lone(&out.commands[0], mark) }?;
         }
         if marker.is_none() && replay.is_none() && !out.is_skipped {
             let mut any_refused = false;

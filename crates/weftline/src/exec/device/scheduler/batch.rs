@@ -33,8 +33,6 @@ pub(in crate::exec) struct Outgoing {
     pub is_skipped: bool,
     /// It holds short launches, so more could have joined it.
     pub is_short_launches: bool,
-    /// No other batch is in flight, so its latency probably matters.
-    pub finds_device_idle: bool,
     pub sampled: Sampled,
     pub reports: Vec<Report>,
 }

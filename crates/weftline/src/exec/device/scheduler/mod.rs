@@ -226,7 +226,6 @@ impl LaneScheduler {
             }
         };
 
-        out.finds_device_idle = !self.is_busy();
         self.in_flight += 1;
         let lane = &mut self.lanes[out.lane];
         lane.sent += 1;
