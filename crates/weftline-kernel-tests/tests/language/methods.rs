@@ -137,3 +137,13 @@ fn a_constant_operand_gives_what_a_loaded_one_gives() {
     check::<f32>();
     check::<f64>();
 }
+
+#[test]
+fn a_large_constant_rounds_to_itself() {
+    #[kernel]
+    fn round<T: Float>(x: &T, out: &mut T) {
+        *out = if *x == T::ZERO { T::ONE } else { T::from_f64(-1e30).round_ties_even() };
+    }
+    assert_eq!(map(&[0.0, 3.0], |from, to| round::<f32>(from, to)), [1.0, -1e30]);
+    assert_eq!(map(&[0.0, 3.0], |from, to| round::<f64>(from, to)), [1.0, -1e30]);
+}
