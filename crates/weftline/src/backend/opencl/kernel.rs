@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 use super::api::{Api, ClResult, Failure, Handle, Object, call, create, info};
 use super::widening::History;
-use crate::backend::{Argument, Arguments, Geometry};
+use crate::backend::{Argument, Arguments, Function, Geometry};
+use crate::error::{Error, ErrorKind, Result};
 
 /// What a [`Function`](crate::backend::Function) of this back end holds.
 pub(super) struct Kernel {
@@ -67,6 +68,10 @@ pub(super) enum Pointer {
 }
 
 impl Kernel {
+    pub fn of(function: &Function) -> Result<&Self> {
+        function.native.downcast_ref().ok_or_else(|| Error::new(ErrorKind::Unsupported, "this is not an OpenCL kernel"))
+    }
+
     pub fn new(
         program: Arc<Object>,
         object: Object,

@@ -1,12 +1,11 @@
 //! An in-order command queue as a [`Lane`].
 
 use std::any::Any;
-use std::ffi::c_void;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Instant;
 
-use opencl_sys::{CL_COMPLETE, CL_FALSE, CL_INVALID_WORK_GROUP_SIZE, CL_OUT_OF_RESOURCES};
+use opencl_sys::{CL_COMPLETE, CL_INVALID_WORK_GROUP_SIZE, CL_OUT_OF_RESOURCES};
 use smallvec::SmallVec;
 
 use super::api::{Api, ClResult, Handle, Object, call, create};
@@ -17,13 +16,13 @@ use super::facts::Memory;
 use super::faults::LaneFaults;
 use super::kernel::{Kernel, Pointer};
 use super::markers::{Markers, Timing, is_complete};
-use super::pitched;
+use super::native::NativeTask;
 use super::queues::Queues;
-use super::rect::Rect;
+use super::transfers::Transfers;
 use crate::backend::fault_records::explainer;
 use crate::backend::{
-    Command, Driver, FaultReport, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, NativeLane,
-    ParameterKind, Pattern, Pitched, Region, Route, Work,
+    Command, Driver, FaultReport, Function, GraphView, Lane, Launch, Mark, Marker, NativeGraph, ParameterKind, Region,
+    Route, Work,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::optimisations::Optimisations;
@@ -266,7 +265,7 @@ impl OpenClLane {
             let issued = self.issue(command, record, &mut event);
             if issued.is_err() {
                 // Part of it may have been sent. If this fails too, the first error says more.
-                let _ = self.mark(&mut event);
+                let _ = self.transfers().mark(&mut event);
             }
             let event = owned(event);
             if let Some(event) = &event {
@@ -317,39 +316,28 @@ impl OpenClLane {
                     self.launch(launch, pointers.chain(record), event)
                 }
                 (Work::Launch(launch), regions) => self.launch_on_buffers(launch, regions, record, event),
-                (Work::Nothing, _) => self.mark(event),
-                (Work::Fill(pattern), [to]) => self.checked(self.fill(pattern, to, event)),
-                (Work::Copy(route), [from, to]) => self.checked(self.copy(*route, from, to, event)),
-                (Work::CopyPitched(route @ (Route::Up | Route::Down), shape), [from, to]) => {
-                    self.transfer_pitched(*route, shape, [from, to], event)
-                }
-                (Work::CopyPitched(_, shape), [from, to]) => self.run_pitched(shape, [from, to], None, event),
-                (Work::FillPitched(pattern, shape), [to]) => self.run_pitched(shape, [to; 2], Some(*pattern), event),
                 (Work::Native(body), regions) => {
-                    body(&mut NativeTask { lane: self, regions })?;
-                    self.mark(event).map_err(too_late_to_retry)
+                    let (queue, device, context) = (self.queue.raw(), &*self.device, &*self.context);
+                    body(&mut NativeTask { queue, device, context, regions, locals: &mut self.locals })?;
+                    self.transfers().mark(event).map_err(too_late_to_retry)
                 }
-                _ => Err(Error::new(ErrorKind::InvalidArgument, "a command has the wrong number of regions")),
+                _ => self.transfers().send(command, event),
             }
         }
+    }
+
+    #[inline]
+    fn transfers(&self) -> Transfers<'_> {
+        Transfers { queue: self.queue.raw(), device: &self.device, context: &self.context }
     }
 
     /// A launch takes views for all its ranges or for none.
     fn views_for(&self, launch: &Launch, regions: &[Region]) -> Option<SmallVec<[Pointer; 8]>> {
         let pays = self.device.facts.pointers_are_dear && self.optimisations.opencl_views;
-        if !pays || !kernel_of(&launch.function).is_ok_and(|kernel| kernel.traits.takes_views) {
+        if !pays || !Kernel::of(&launch.function).is_ok_and(|kernel| kernel.traits.takes_views) {
             return None;
         }
         Some(self.context.svm.views_of(regions)?.into_iter().map(Pointer::View).collect())
-    }
-
-    unsafe fn mark(&self, event: *mut Handle) -> Result<()> {
-        let api = self.api;
-        if event.is_null() {
-            return Ok(());
-        }
-        // SAFETY: the queue is live.
-        self.checked(unsafe { call!(api.clEnqueueMarkerWithWaitList(self.queue.raw(), 0, null(), event)) })
     }
 
     unsafe fn launch(
@@ -359,7 +347,7 @@ impl OpenClLane {
         event: *mut Handle,
     ) -> Result<()> {
         let Launch { function, geometry, arguments } = launch;
-        let (kernel, queue, epoch) = (kernel_of(function)?, self.queue.raw(), self.context.svm.epoch());
+        let (kernel, queue, epoch) = (Kernel::of(function)?, self.queue.raw(), self.context.svm.epoch());
         // SAFETY: the caller's promise.
         let launched = unsafe { kernel.launch(self.api, queue, epoch, geometry, arguments, pointers, event) };
         launched.map_err(|failure| {
@@ -396,106 +384,8 @@ impl OpenClLane {
             }
             self.launch(launch, pointers, null_mut())?;
             let copied = bounced.try_for_each(|(view, region)| view.copy_back(self.api, queue, region));
-            self.checked(copied).and_then(|()| self.mark(event)).map_err(too_late_to_retry)
+            self.checked(copied).and_then(|()| self.transfers().mark(event)).map_err(too_late_to_retry)
         }
-    }
-
-    unsafe fn fill(&self, pattern: &Pattern, to: &Region, event: *mut Handle) -> ClResult {
-        let (api, queue, Region { offset, len, .. }) = (self.api, self.queue.raw(), *to);
-        // Drivers fill one pattern at a time, so the widest that fits is the fastest.
-        let width = if (offset | len).is_multiple_of(4) { 4 } else { usize::from(pattern.width) };
-        let word = u32::from_ne_bytes(pattern.bytes);
-        let bytes = (&raw const word).cast();
-        // NVIDIA's driver has left the end of a fill of over 2³² bytes unwritten. The queue is in order, so the last piece's
-        // event stands for all.
-        const PIECE_BYTES: usize = 1 << 31;
-        (0..len.max(1)).step_by(PIECE_BYTES).try_for_each(|done| {
-            let piece = PIECE_BYTES.min(len - done);
-            let event = if done + piece == len { event } else { std::ptr::null_mut() };
-            // SAFETY: the caller's promise; the driver copies the pattern before it returns.
-            unsafe {
-                if self.uses_svm {
-                    call!(api.clEnqueueSVMMemFill(queue, to.address() + done, bytes, width, piece, 0, null(), event))
-                } else {
-                    let (buffer, offset) = (buffers::handle(to), offset + done);
-                    call!(api.clEnqueueFillBuffer(queue, buffer, bytes, width, offset, piece, 0, null(), event))
-                }
-            }
-        })
-    }
-
-    unsafe fn copy(&self, route: Route, from: &Region, to: &Region, event: *mut Handle) -> ClResult {
-        let (api, queue, len) = (self.api, self.queue.raw(), from.len);
-        // SAFETY: the caller's promise; the route says which region is host memory and which a buffer.
-        unsafe {
-            match route {
-                _ if self.uses_svm => {
-                    call!(api.clEnqueueSVMMemcpy(queue, CL_FALSE, to.address(), from.address(), len, 0, null(), event))
-                }
-                Route::Up => {
-                    let (buffer, host) = (buffers::handle(to), from.address());
-                    call!(api.clEnqueueWriteBuffer(queue, buffer, CL_FALSE, to.offset, len, host, 0, null(), event))
-                }
-                Route::Down => {
-                    let (buffer, host) = (buffers::handle(from), to.address());
-                    call!(api.clEnqueueReadBuffer(queue, buffer, CL_FALSE, from.offset, len, host, 0, null(), event))
-                }
-                Route::Within | Route::Peer => {
-                    let (source, target) = (buffers::handle(from), buffers::handle(to));
-                    call!(api.clEnqueueCopyBuffer(queue, source, target, from.offset, to.offset, len, 0, null(), event))
-                }
-            }
-        }
-    }
-
-    /// An upload or a download. Only buffers have such commands, so shared virtual memory is reached through its alias.
-    unsafe fn transfer_pitched(
-        &self,
-        route: Route,
-        shape: &Pitched,
-        regions: [&Region; 2],
-        event: *mut Handle,
-    ) -> Result<()> {
-        let (is_upload, [from, to]) = (route == Route::Up, regions);
-        let (device, host, shape) = match is_upload {
-            true => (to, from, Pitched { from: shape.to, to: shape.from, ..*shape }),
-            false => (from, to, *shape),
-        };
-        // Parts that have been sent still use the memory, so a failure among them must not end this command alone.
-        let lost = |error: Error| Error::new(ErrorKind::DeviceLost, error.to_string());
-        // SAFETY: the caller's promise; the route says which region is host memory.
-        unsafe {
-            let (buffer, start) = match self.uses_svm {
-                true => self.checked(self.context.svm.alias(device.allocation))?,
-                false => (buffers::handle(device), 0),
-            };
-            let start = [start + device.offset, host.address()];
-            let rect = Rect { api: self.api, queue: self.queue.raw(), is_upload, buffer, start, shape };
-            if self.checked(rect.try_whole(event))? {
-                return Ok(());
-            }
-            self.checked(rect.send_in_parts()).and_then(|()| self.mark(event)).map_err(lost)
-        }
-    }
-
-    unsafe fn run_pitched(
-        &self,
-        shape: &Pitched,
-        regions: [&Region; 2],
-        pattern: Option<Pattern>,
-        event: *mut Handle,
-    ) -> Result<()> {
-        let function = pitched::function(&self.device)?;
-        let (geometry, arguments) = pitched::launch(function, shape, regions.map(|region| region.offset), pattern);
-        let (kernel, queue, epoch) = (kernel_of(function)?, self.queue.raw(), self.context.svm.epoch());
-        // SAFETY: the caller's promise; the kernel touches only the bytes that are copied.
-        self.checked(unsafe {
-            let pointers = regions.into_iter().map(|region| match self.uses_svm {
-                true => Pointer::Svm(region.allocation.0),
-                false => Pointer::Buffer(buffers::handle(region)),
-            });
-            kernel.launch(self.api, queue, epoch, &geometry, &arguments, pointers, event)
-        })
     }
 }
 
@@ -504,10 +394,6 @@ fn range_limits(function: &Function) -> impl Iterator<Item = u64> {
     let parameters = function.parameters.iter().flatten();
     let ranges = parameters.filter(|one| matches!(one.kind, ParameterKind::Range | ParameterKind::ConstRange));
     ranges.map(|one| one.max_bytes.unwrap_or(u64::MAX)).chain(std::iter::repeat(u64::MAX))
-}
-
-fn kernel_of(function: &Function) -> Result<&Kernel> {
-    function.native.downcast_ref().ok_or_else(|| Error::new(ErrorKind::Unsupported, "this is not an OpenCL kernel"))
 }
 
 /// `OutOfMemory` would have the caller send again what has already been sent.
@@ -539,7 +425,7 @@ impl Lane for OpenClLane {
         // Without SVM each launch needs an event anyway. And a launch that could not be checked in full may be refused,
         // which must fail that launch alone.
         let is_checked = |command: &Command| match &command.work {
-            Work::Launch(launch) => kernel_of(&launch.function)
+            Work::Launch(launch) => Kernel::of(&launch.function)
                 .is_ok_and(|kernel| kernel.traits.has_checked_arguments && kernel.vouches_for(&launch.geometry)),
             _ => false,
         };
@@ -569,38 +455,5 @@ impl Lane for OpenClLane {
 
     fn flush(&mut self) -> Result<()> {
         self.queue.flush().map_err(|failure| self.device.error(failure))
-    }
-}
-
-struct NativeTask<'a> {
-    lane: &'a mut OpenClLane,
-    regions: &'a [Region],
-}
-
-impl NativeLane for NativeTask<'_> {
-    fn queue(&self) -> *mut c_void {
-        self.lane.queue.raw()
-    }
-
-    fn address(&self, index: usize) -> Option<u64> {
-        self.regions.get(index).filter(|_| self.lane.uses_svm).map(|region| region.address() as u64)
-    }
-
-    fn opencl_buffer(&mut self, index: usize) -> Result<(*mut c_void, usize)> {
-        let (lane, count) = (&*self.lane, self.regions.len());
-        let Some(region) = self.regions.get(index) else {
-            return Err(Error::new(ErrorKind::InvalidArgument, format!("no range {index}: the task has {count}")));
-        };
-        let (buffer, start) = match region.len {
-            0 => (null_mut(), 0),
-            _ if lane.uses_svm => lane.checked(lane.context.svm.alias(region.allocation))?,
-            // SAFETY: the region is allocated for as long as its command is being sent.
-            _ => (unsafe { buffers::handle(region) }, 0),
-        };
-        Ok((buffer, start + region.offset))
-    }
-
-    fn locals(&mut self) -> &mut Vec<Box<dyn Any + Send>> {
-        &mut self.lane.locals
     }
 }

@@ -12,9 +12,11 @@ mod driver;
 
 // Sending commands.
 mod lane;
+mod native;
 mod pitched;
 mod queues;
 mod rect;
+mod transfers;
 
 // Building code.
 mod build_options;
