@@ -27,7 +27,8 @@ pub(super) struct Device {
     pub buffer_order: Mutex<()>,
     pub downloads: Downloads,
     pub faults: DeviceFaults,
-    pub pitched_copy: OnceLock<Function>,
+    pub pitched_kernel: OnceLock<Function>,
+    pub fill_kernel: OnceLock<Function>,
     /// Whether a program that may call `printf` has ever been built.
     pub prints: AtomicBool,
     /// The buffers behind `OwnPinned` memory, by the address that was handed out, with the address that was mapped.
@@ -46,7 +47,8 @@ impl Device {
             buffer_order: Mutex::new(()),
             downloads: Downloads::default(),
             faults: DeviceFaults::default(),
-            pitched_copy: OnceLock::new(),
+            pitched_kernel: OnceLock::new(),
+            fill_kernel: OnceLock::new(),
             prints: AtomicBool::new(false),
             pinned: Mutex::default(),
             session: OnceLock::new(),

@@ -30,7 +30,10 @@ fn pretend_text(name: u32, text: &str) {
 
 /// The devices as this thread pretends that they are.
 fn devices(allow_svm: bool) -> Vec<Arc<dyn Driver>> {
-    let mut api = Api::get().unwrap().clone();
+    devices_through(Api::get().unwrap().clone(), allow_svm)
+}
+
+fn devices_through(mut api: Api, allow_svm: bool) -> Vec<Arc<dyn Driver>> {
     macro_rules! disguise {
         ($($function:ident($($more:ident: $type:ty)?))*) => {$({
             unsafe extern "C" fn answer(object: Handle, $($more: $type,)? name: u32, room: usize, value: *mut c_void, size: *mut usize) -> Status {
@@ -114,6 +117,43 @@ fn intels_integrated_gpu_gets_mapped_memory_and_no_upload_before_its_source_has_
     rig.send(&command(Work::Copy(Route::Up), &[suite::on_host(cell, 4), x]));
     // SAFETY: the cell is live, and the download that writes it has ended.
     assert_eq!((unsafe { cell.read_volatile() }, rig.download::<u32>(x)), (7, vec![7]));
+}
+
+#[test]
+fn nvidias_driver_is_asked_for_no_fill() {
+    pretend_text(CL_PLATFORM_NAME, "NVIDIA CUDA");
+    type Events = *const Handle;
+    extern "C" fn svm(
+        _: Handle,
+        _: usize,
+        _: *const u8,
+        _: usize,
+        _: usize,
+        _: u32,
+        _: Events,
+        _: *mut Handle,
+    ) -> Status {
+        CL_INVALID_OPERATION
+    }
+    extern "C" fn buffer(
+        _: Handle,
+        _: Handle,
+        _: *const u8,
+        _: usize,
+        _: usize,
+        _: usize,
+        _: u32,
+        _: Events,
+        _: *mut Handle,
+    ) -> Status {
+        CL_INVALID_OPERATION
+    }
+    for allow_svm in [true, false] {
+        let mut api = Api::get().unwrap().clone();
+        api.clEnqueueSVMMemFill = Some(svm);
+        api.clEnqueueFillBuffer = buffer;
+        suite::copies_and_fills_touch_exactly_their_bytes(&mut Rig::new(devices_through(api, allow_svm).remove(0)));
+    }
 }
 
 #[test]

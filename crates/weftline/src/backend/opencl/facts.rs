@@ -47,6 +47,9 @@ pub(super) struct Facts {
     pub profiling_is_dear: bool,
     /// Whether its uploads need the care that `downloads` describes.
     pub reads_uploads_early: bool,
+    /// NVIDIA's driver leaks 720 bytes of the host's memory with each fill of SVM. Given a gigabyte or more at an odd
+    /// offset or length, any of its fills may stop short, fault or never end. So a kernel does them all.
+    pub has_faulty_fills: bool,
     /// Everything that a binary depends on, beside its source and options.
     pub compiler: String,
 }

@@ -105,10 +105,13 @@ impl LaneFaults {
         let (page, offset) = self.records.reserve(1, || {
             let (lease, is_dirty) = shared.pages.lease(1, || new_page(driver, place))?;
             if is_dirty && place == Records::InSvm {
-                let (start, bytes) = (lease.page.device, lease.page.len * RECORD_BYTES);
-                // SAFETY: the page is this long and this lane's alone; the driver copies the pattern before it returns.
-                let cleared =
-                    unsafe { call!(api.clEnqueueSVMMemFill(queue, start, zero, 4, bytes, 0, null(), null_mut())) };
+                // A copy, since NVIDIA's driver leaks with each fill.
+                let (Page { host, device, .. }, bytes) = (lease.page, lease.page.len * RECORD_BYTES);
+                // SAFETY: the page is this long and this lane's alone. Its host side is zeros until a later command of
+                // this queue writes it.
+                let cleared = unsafe {
+                    call!(api.clEnqueueSVMMemcpy(queue, CL_FALSE, device, host, bytes, 0, null(), null_mut()))
+                };
                 // Back in the pool, the page would pass for a clean one.
                 checked(cleared).inspect_err(|_| std::mem::forget(lease.clone()))?;
             }

@@ -18,6 +18,7 @@ use super::kernel::{Kernel, Pointer};
 use super::markers::{Markers, Timing, is_complete};
 use super::native::NativeTask;
 use super::queues::Queues;
+use super::transfer_kernels;
 use super::transfers::Transfers;
 use crate::backend::fault_records::explainer;
 use crate::backend::{
@@ -54,6 +55,10 @@ impl OpenClLane {
     pub fn new(device: Arc<Device>, driver: Box<dyn Driver>, timed: bool) -> Result<Self> {
         let (api, context) = (device.api, device.session()?.context.clone());
         let queue = Queues::new(api, &device.facts, &context, timed).map_err(|failure| device.error(failure))?;
+        if device.facts.has_faulty_fills {
+            // Not at the first fill: loading code may wait for the kernels that are running by then.
+            transfer_kernels::fill_kernel(&device)?;
+        }
         let uses_svm = device.facts.memory != Memory::Buffers;
         let faults = LaneFaults::new(api, device.facts.fault_records);
         Ok(Self {

@@ -13,9 +13,9 @@ mod driver;
 // Sending commands.
 mod lane;
 mod native;
-mod pitched;
 mod queues;
 mod rect;
+mod transfer_kernels;
 mod transfers;
 
 // Building code.

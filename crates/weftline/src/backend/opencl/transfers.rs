@@ -11,8 +11,8 @@ use super::context::Context;
 use super::device::Device;
 use super::facts::Memory;
 use super::kernel::{Kernel, Pointer};
-use super::pitched;
 use super::rect::Rect;
+use super::transfer_kernels::{self, TransferLaunch, pitched};
 use crate::backend::{Command, Pattern, Pitched, Region, Route, Work};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -32,13 +32,20 @@ impl Transfers<'_> {
         unsafe {
             match (&command.work, &command.regions[..]) {
                 (Work::Nothing, _) => self.mark(event),
+                (Work::Fill(pattern), [to]) if self.device.facts.has_faulty_fills => {
+                    self.run(transfer_kernels::fill(self.device, *pattern, to)?, &[to], event)
+                }
                 (Work::Fill(pattern), [to]) => self.checked(self.fill(pattern, to, event)),
                 (Work::Copy(route), [from, to]) => self.checked(self.copy(*route, from, to, event)),
                 (Work::CopyPitched(route @ (Route::Up | Route::Down), shape), [from, to]) => {
                     self.transfer_pitched(*route, shape, [from, to], event)
                 }
-                (Work::CopyPitched(_, shape), [from, to]) => self.run_pitched(shape, [from, to], None, event),
-                (Work::FillPitched(pattern, shape), [to]) => self.run_pitched(shape, [to; 2], Some(*pattern), event),
+                (Work::CopyPitched(_, shape), [from, to]) => {
+                    self.run(pitched(self.device, shape, [from.offset, to.offset], None)?, &[from, to], event)
+                }
+                (Work::FillPitched(pattern, shape), [to]) => {
+                    self.run(pitched(self.device, shape, [to.offset; 2], Some(*pattern))?, &[to; 2], event)
+                }
                 _ => Err(Error::new(ErrorKind::InvalidArgument, "a command has the wrong number of regions")),
             }
         }
@@ -69,22 +76,14 @@ impl Transfers<'_> {
         let width = if (offset | len).is_multiple_of(4) { 4 } else { usize::from(pattern.width) };
         let word = u32::from_ne_bytes(pattern.bytes);
         let bytes = (&raw const word).cast();
-        // NVIDIA's driver has left the end of a fill of over 2³² bytes unwritten. The queue is in order, so the last piece's
-        // event stands for all.
-        const PIECE_BYTES: usize = 1 << 31;
-        (0..len.max(1)).step_by(PIECE_BYTES).try_for_each(|done| {
-            let piece = PIECE_BYTES.min(len - done);
-            let event = if done + piece == len { event } else { std::ptr::null_mut() };
-            // SAFETY: the caller's promise; the driver copies the pattern before it returns.
-            unsafe {
-                if self.uses_svm() {
-                    call!(api.clEnqueueSVMMemFill(queue, to.address() + done, bytes, width, piece, 0, null(), event))
-                } else {
-                    let (buffer, offset) = (buffers::handle(to), offset + done);
-                    call!(api.clEnqueueFillBuffer(queue, buffer, bytes, width, offset, piece, 0, null(), event))
-                }
+        // SAFETY: the caller's promise; the driver copies the pattern before it returns.
+        unsafe {
+            if self.uses_svm() {
+                call!(api.clEnqueueSVMMemFill(queue, to.address(), bytes, width, len, 0, null(), event))
+            } else {
+                call!(api.clEnqueueFillBuffer(queue, buffers::handle(to), bytes, width, offset, len, 0, null(), event))
             }
-        })
+        }
     }
 
     unsafe fn copy(&self, route: Route, from: &Region, to: &Region, event: *mut Handle) -> ClResult {
@@ -141,19 +140,12 @@ impl Transfers<'_> {
         }
     }
 
-    unsafe fn run_pitched(
-        &self,
-        shape: &Pitched,
-        regions: [&Region; 2],
-        pattern: Option<Pattern>,
-        event: *mut Handle,
-    ) -> Result<()> {
-        let function = pitched::function(self.device)?;
-        let (geometry, arguments) = pitched::launch(function, shape, regions.map(|region| region.offset), pattern);
+    unsafe fn run(&self, launch: TransferLaunch<'_>, regions: &[&Region], event: *mut Handle) -> Result<()> {
+        let TransferLaunch { function, geometry, arguments } = launch;
         let (kernel, queue, epoch) = (Kernel::of(function)?, self.queue, self.context.svm.epoch());
-        // SAFETY: the caller's promise; the kernel touches only the bytes that are copied.
+        // SAFETY: the caller's promise; the kernel touches only the command's bytes.
         self.checked(unsafe {
-            let pointers = regions.into_iter().map(|region| match self.uses_svm() {
+            let pointers = regions.iter().map(|region| match self.uses_svm() {
                 true => Pointer::Svm(region.allocation.0),
                 false => Pointer::Buffer(buffers::handle(region)),
             });

@@ -5,11 +5,12 @@ use crate::backend::*;
 use crate::error::ErrorKind;
 
 pub fn copies_and_fills_touch_exactly_their_bytes(rig: &mut Rig) {
-    let mut expected: Vec<u8> = (0..200).collect();
+    let mut expected: Vec<u8> = (0..=250).cycle().take(2400).collect();
     let all = rig.upload(&expected);
-    for (offset, len, bytes, width) in
-        [(3, 5, [9; 4], 1), (10, 6, [1, 2, 1, 2], 2), (20, 12, [4, 5, 6, 7], 4), (40, 8, [8; 4], 1)]
-    {
+    let short = [(3, 5, [9; 4], 1), (10, 6, [1, 2, 1, 2], 2), (20, 12, [4, 5, 6, 7], 4), (40, 8, [8; 4], 1)];
+    // With both ends ragged, around many whole vectors.
+    let long = [(201, 2053, [3; 4], 1), (2258, 72, [1, 2, 1, 2], 2), (2332, 40, [4, 5, 6, 7], 4)];
+    for (offset, len, bytes, width) in short.into_iter().chain(long) {
         rig.send(&command(Work::Fill(Pattern { bytes, width }), &[part(all, offset, len)]));
         (0..len).for_each(|at| expected[offset + at] = bytes[at % 4]);
     }
