@@ -99,7 +99,14 @@ impl Body<'_> {
             }
             Expr::Cast(to, inner) => format!("({}){}", self.unit.scalar(*to), self.operand(inner)),
             Expr::Intrinsic(result, which, operands) => {
-                format!("{}({})", self.unit.intrinsic(*which, operands[0].scalar(), *result), self.list(operands))
+                let of = operands[0].scalar();
+                let operands = match self.unit.operand_hider(*which, of) {
+                    Some(hide) => {
+                        operands.iter().map(|one| format!("{hide}({})", self.expr(one))).collect::<Vec<_>>().join(", ")
+                    }
+                    None => self.list(operands),
+                };
+                format!("{}({operands})", self.unit.intrinsic(*which, of, *result))
             }
             Expr::Neighbour(_, parameter, offsets) => {
                 let layout = self.layouts[*parameter].expect("only a `Near` has neighbours");

@@ -88,19 +88,21 @@ impl Unit {
         })
     }
 
-    /// A library function whose operands the compiler cannot know. PoCL's convert floats to integers unchecked, so if its
-    /// compiler knows that one is a NaN or large, it takes the call as undefined, and may drop its whole branch.
-    fn with_hidden_operands(&mut self, function: &str, of: Scalar) -> String {
-        let hide = self.define(format!("hide_{}", of.name()), |unit, name| {
-            // PoCL 7.1 sees through a `volatile` copy.
-            format!(r#"FUNCTION {0} {name}({0} a) {{ __asm__("" : "+m"(a)); return a; }}"#, unit.scalar(of))
-        });
-        match function {
-            "pow" | "fmod" | "atan2" | "hypot" => {
-                self.helper(function, of, &[of, of], format!("{function}({hide}(a), {hide}(b))"))
-            }
-            _ => self.helper(function, of, &[of], format!("{function}({hide}(a))")),
-        }
+    /// The function that keeps an operand of `which` from the compiler, if it needs one. PoCL's library converts floats
+    /// to integers unchecked, so if its compiler knows that an operand is a NaN or large, it takes the call as undefined,
+    /// and may drop its whole branch.
+    pub(super) fn operand_hider(&mut self, which: Intrinsic, of: Scalar) -> Option<String> {
+        let is_library_call = match which {
+            // These are single instructions.
+            Intrinsic::Math(name) => !["fabs", "sqrt", "fma", "copysign", "fmin", "fmax"].contains(&name),
+            _ => false,
+        };
+        (self.target.misfolds_math && is_library_call).then(|| {
+            self.define(format!("hide_{}", of.name()), |unit, name| {
+                // PoCL 7.1 sees through a `volatile` copy.
+                format!(r#"FUNCTION {0} {name}({0} a) {{ __asm__("" : "+m"(a)); return a; }}"#, unit.scalar(of))
+            })
+        })
     }
 
     /// From a float to an integer, which in Rust saturates and makes 0 of a NaN.
@@ -138,9 +140,6 @@ impl Unit {
                 self.helper("sqrt", of, &[of], body)
             }
             Intrinsic::Math(name) if of == F32 && self.is_cuda() => format!("{name}f"),
-            // These are single instructions.
-            Intrinsic::Math(name @ ("fabs" | "sqrt" | "fma" | "copysign" | "fmin" | "fmax")) => name.into(),
-            Intrinsic::Math(name) if self.target.misfolds_math => self.with_hidden_operands(name, of),
             Intrinsic::Math(name) => name.into(),
             Intrinsic::Min if of.is_float() => self.intrinsic(Intrinsic::Math("fmin"), of, result),
             Intrinsic::Max if of.is_float() => self.intrinsic(Intrinsic::Math("fmax"), of, result),
