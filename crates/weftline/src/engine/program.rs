@@ -330,12 +330,13 @@ impl Engine {
             .map_err(|refusal| self.explain(refusal, []))?;
         planner.begin_request();
         let (mut needs, mut seen) = (Vec::<Need>::new(), FxHashSet::default());
+        let mut add = |more: Vec<Need>| needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
         for step in &program.steps {
             let tasks = &program.tasks[step.tasks.clone()];
             let segment = step.segment.as_ref();
             if let Some(more) = segment.and_then(|segment| planner.foresee_together(segment.request(), bridge)) {
                 bridge.check_device(tasks[0].device)?;
-                needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
+                add(more);
                 continue;
             }
             for (index, task) in step.tasks.clone().zip(tasks) {
@@ -344,13 +345,13 @@ impl Engine {
                 if !apart.is_empty()
                     && let Some(more) = planner.foresee_together(task.request(), bridge)
                 {
-                    needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
+                    add(more);
                     continue;
                 }
                 for task in if apart.is_empty() { std::slice::from_ref(task) } else { apart } {
                     let more = planner.foresee(task.request(), bridge);
                     let more = more.map_err(|refusal: Refusal| self.explain(refusal, program.buffers_of(task)))?;
-                    needs.extend(more.into_iter().filter(|need| seen.insert(need.clone())));
+                    add(more);
                 }
             }
         }
