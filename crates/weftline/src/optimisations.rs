@@ -86,8 +86,6 @@ optimisations! {
     deferred_checks,
     /// In a split stencil, the rows that other devices need are computed first, on their own.
     edges_first,
-    /// In a small budget, a streamed call has fewer and larger pieces.
-    large_pieces,
     /// Several threads share a large copy to or from the program's own memory.
     copy_threads,
     /// On CUDA, a sequence of kernels that keeps coming gets a graph of its own for its batches.

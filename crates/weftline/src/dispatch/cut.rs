@@ -15,10 +15,6 @@ use crate::error::{Error, ErrorKind, Result};
 /// A streamed piece takes this part of its device's memory: one is computed while those after it arrive and those
 /// before it leave, and only the first and the last overlap nothing.
 const PIECES_IN_MEMORY: usize = 8;
-/// Nothing is sent until every piece is planned, and planning one takes as long as moving a twentieth of this. So pieces
-/// are no smaller, unless fewer would fit than overlap needs: one arriving, one computed, one leaving and one being freed.
-const LEAST_PIECE_BYTES: usize = 32 << 20;
-const FEWEST_PIECES_IN_MEMORY: usize = 4;
 
 /// A device, and its part of each call.
 #[derive(Debug, Clone, Copy)]
@@ -178,8 +174,7 @@ impl Cutter<'_> {
         let least = piece(rows.start..rows.start + granule).footprint();
         let each = whole.footprint().saturating_sub(least).div_ceil(rows.len().div_ceil(granule) - 1).max(1);
         let room = budget.saturating_sub(least);
-        let floor = if self.engine.optimisations.large_pieces { LEAST_PIECE_BYTES } else { 0 };
-        let step = granule * (1 + floor.clamp(room / PIECES_IN_MEMORY, room / FEWEST_PIECES_IN_MEMORY) / each);
+        let step = granule * (1 + room / PIECES_IN_MEMORY / each);
         rows.clone().step_by(step).try_for_each(|start| self.push(piece(start..rows.end.min(start + step)), true))
     }
 
