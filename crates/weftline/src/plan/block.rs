@@ -1,27 +1,12 @@
 //! A block: storage for one interval of a buffer, and who has a claim on its bytes.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::box_index::BoxIndex;
+use super::freezes::Freezes;
 use super::range_map::RangeMap;
 use super::usage::{Usage, add_edge};
 use super::{BufferId, Mode, Need, Schedule, Strided};
 use crate::ids::{Edge, MemoryId, OpId, Status};
-
-/// So few freezes are all looked at whenever one is, so that a block whose snapshots are gone is soon known to have none.
-const FEW_FREEZES: usize = 8;
-
-/// Keeps bytes of a host block from being written for as long as a clone lives. Nothing ever waits for one.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Freeze(Arc<()>);
-
-impl Freeze {
-    /// `get_mut` orders the holder's reads before whatever the planner does next; a plain count would not.
-    fn is_held(&mut self) -> bool {
-        Arc::get_mut(&mut self.0).is_none()
-    }
-}
 
 /// All boxes are in the buffer's bytes, not the block's.
 #[derive(Debug)]
@@ -40,19 +25,18 @@ pub(super) struct Block {
     /// Its storage is imported.
     pub is_foreign: bool,
     pub usage: Usage,
+    pub freezes: Freezes,
     /// Where it holds the buffer's current values, and how many bytes that is. The buffer's map of holders says the same,
     /// but is also cut wherever another block's validity changes.
     valid: RangeMap<bool>,
     valid_bytes: usize,
-    /// Snapshots of the same bytes share one.
-    freezes: BoxIndex<Freeze>,
 }
 
 impl Block {
     pub fn new(need: &Need, allocation: OpId, last_used: u64) -> Self {
         let Need { buffer, memory, ref interval, .. } = *need;
         let (usage, valid) = (Usage::new(interval.clone()), RangeMap::new(interval.clone(), false));
-        let (interval, freezes) = (interval.clone(), BoxIndex::default());
+        let (interval, freezes) = (interval.clone(), Freezes::default());
         let (position, anchors, is_foreign, valid_bytes) = Default::default();
         Self {
             buffer,
@@ -107,29 +91,6 @@ impl Block {
             (true, false) => self.valid_bytes -= len,
             _ => {}
         });
-    }
-
-    /// False only if no snapshot lives.
-    #[inline]
-    pub fn may_be_frozen(&self) -> bool {
-        !self.freezes.is_empty()
-    }
-
-    pub fn is_frozen(&mut self, bytes: &Strided) -> bool {
-        if self.freezes.len() <= FEW_FREEZES {
-            self.freezes.retain(Freeze::is_held);
-        }
-        loop {
-            let Some((&frozen, _)) = self.freezes.overlapping(bytes).next() else { return false };
-            if self.freezes.get_mut(&frozen).is_some_and(Freeze::is_held) {
-                return true;
-            }
-            self.freezes.remove(&frozen);
-        }
-    }
-
-    pub fn freeze(&mut self, bytes: &Strided) -> Freeze {
-        self.freezes.entry(bytes, Freeze::is_held).clone()
     }
 
     /// Whether no unfinished operation uses `bytes`.

@@ -19,6 +19,7 @@ mod coalesce;
 mod delay;
 mod eviction;
 mod foreign;
+mod freezes;
 mod needs;
 mod placement;
 mod range_map;
@@ -40,11 +41,11 @@ use slab::Slab;
 
 pub(crate) use self::aliasing::find_clash;
 use self::block::Block;
-pub(crate) use self::block::Freeze;
 use self::block_set::BlockSet;
 use self::budget::Memory;
 pub(crate) use self::budget::{MemoryLimits, Probe};
 pub(crate) use self::foreign::{ADDRESSES, Lent};
+pub(crate) use self::freezes::Freeze;
 pub(crate) use self::needs::Need;
 pub(crate) use self::placement::{MAX_ALIGNMENT, SMALL_BYTES, is_sliver};
 use self::range_map::RangeMap;
@@ -405,7 +406,7 @@ impl Planner {
     /// Sends later writes of `bytes` to another block while the freeze lives. Also gives the block's size.
     pub fn freeze(&mut self, block: BlockId, bytes: &Strided) -> (Freeze, usize) {
         let block = &mut self.blocks[block];
-        (block.freeze(bytes), block.interval.len())
+        (block.freezes.add(bytes), block.interval.len())
     }
 
     /// Visits every operation whose failure could still be passed on.

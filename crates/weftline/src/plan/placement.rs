@@ -122,7 +122,7 @@ impl Planner {
             && !schedule.has_failures()
             && let Some(id) = self.buffers[span.buffer].blocks.lone_whole(span.memory)
             && let block = &self.blocks[id]
-            && !block.may_be_frozen()
+            && !block.freezes.may_have_any()
             && !self.is_foreign_on_host(id)
             && (span.mode != Mode::Read || block.is_all_valid() || block.holds(&span.bytes()))
         {
@@ -155,7 +155,7 @@ impl Planner {
         let holds = block.holds(&bytes);
         let changes = span.mode.writes() || span.mode.reads() && !holds;
         if schedule.status(block.allocation) == Status::Failed
-            || changes && block.may_be_frozen() && block.is_frozen(&bytes)
+            || changes && block.freezes.overlap(&bytes)
             || purpose == Purpose::HostDiscard && !block.is_idle(&bytes, schedule)
         {
             self.buffers[span.buffer].home.take_if(|home| *home == id);

@@ -149,7 +149,7 @@ impl Usage {
     /// The same for readers alone.
     pub fn any_reader(&self, bytes: &Strided, mut test: impl FnMut(OpId) -> bool) -> bool {
         !self.runs.all(bytes, |users| !users.readers.any(&mut test))
-            || self.cells.overlapping(bytes).any(|(_, cell)| cell.readers.any(&mut test))
+            || !self.cells.is_empty() && self.cells.overlapping(bytes).any(|(_, cell)| cell.readers.any(&mut test))
     }
 
     /// Visits every operation whose failure could still be passed on.
