@@ -98,10 +98,10 @@ impl Unit {
             _ => false,
         };
         (self.target.misfolds_math && is_library_call).then(|| {
-            self.define(format!("hide_{}", of.name()), |unit, name| {
-                // PoCL 7.1 sees through a `volatile` copy.
-                format!(r#"FUNCTION {0} {name}({0} a) {{ __asm__("" : "+m"(a)); return a; }}"#, unit.scalar(of))
-            })
+            let (bits, from_bits) = (self.reinterpret(of, of.unsigned()), self.reinterpret(of.unsigned(), of));
+            // PoCL 7.1 sees through a `volatile` variable of the function's own, and 5.0 crashes on any `asm`.
+            let zero = self.define("unknown_zero".into(), |_, name| format!("__constant volatile u32 {name} = 0;"));
+            self.helper("hide", of, &[of], format!("{from_bits}({bits}(a) ^ {zero})"))
         })
     }
 
