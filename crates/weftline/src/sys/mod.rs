@@ -1,5 +1,7 @@
 //! Everything that differs between operating systems, and between processors but for the vector width of host kernels.
 
+#[cfg(feature = "opencl")]
+mod address_space;
 mod copy;
 mod cpu_clock;
 mod exit;
@@ -12,6 +14,8 @@ mod prefetch;
 #[cfg(feature = "opencl")]
 mod stdio;
 
+#[cfg(feature = "opencl")]
+pub(crate) use self::address_space::{mapping_far_away, unmapping_far_away};
 pub(crate) use self::copy::Copier;
 pub(crate) use self::cpu_clock::CpuClock;
 pub(crate) use self::exit::{THREAD_LOCALS_END_FIRST, at_exit};

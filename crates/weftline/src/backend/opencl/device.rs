@@ -153,7 +153,7 @@ impl Device {
         unsafe {
             match self.facts.memory {
                 Memory::Buffers => buffers::free(allocation),
-                Memory::CoarseSvm | Memory::FineSvm => session.context.svm.free(allocation.0),
+                Memory::CoarseSvm | Memory::FineSvm => session.context.svm.free(&self.facts, allocation.0),
             }
         }
     }
@@ -175,7 +175,7 @@ impl Device {
         let pinned = self.pinned.lock().remove(&address);
         // SAFETY: `allocate_host` either mapped it or took it from SVM, and the caller says that nothing uses it.
         unsafe {
-            let Some((buffer, mapped)) = pinned else { return session.context.svm.free(address) };
+            let Some((buffer, mapped)) = pinned else { return session.context.svm.free(&self.facts, address) };
             // Only a lost device fails these, and the buffer is released all the same.
             let _ =
                 call!(api.clEnqueueUnmapMemObject(session.queue.raw(), buffer.raw(), mapped, 0, null(), null_mut()))

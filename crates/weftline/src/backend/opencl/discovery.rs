@@ -177,6 +177,7 @@ fn describe(api: &Api, platform: Id, id: Id, choices: Choices) -> ClResult<Resul
         understates_group_limit: is_nvidia,
         reads_uploads_early: is_nvidia || is_intel_gpu || choices.costs_like_a_gpu,
         has_faulty_fills: is_nvidia || choices.costs_like_a_gpu,
+        remaps_freed_svm: is_nvidia,
         miscounts_launches: is_cpu && pocl.is_some_and(|major| major < 7),
         wakes_for_each_launch: is_cpu && pocl.is_some() && memory == Memory::FineSvm && !choices.costs_like_a_gpu,
         hides_variables: is_nvidia || pocl.is_some_and(|major| major < 4),

@@ -50,6 +50,9 @@ pub(super) struct Facts {
     /// NVIDIA's driver leaks 720 bytes of the host's memory with each fill of SVM. Given a gigabyte or more at an odd
     /// offset or length, any of its fills may stop short, fault or never end. So a kernel does them all.
     pub has_faulty_fills: bool,
+    /// To free a large SVM allocation, NVIDIA's driver unmaps its addresses and then maps over them again. That destroys
+    /// what another thread was given there in between, such as a stack or a `Vec`.
+    pub remaps_freed_svm: bool,
     /// Everything that a binary depends on, beside its source and options.
     pub compiler: String,
 }

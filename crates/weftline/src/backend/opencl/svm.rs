@@ -46,13 +46,13 @@ impl Allocations {
     pub fn allocate(&self, facts: &Facts, bytes: usize) -> ClResult<*mut u8> {
         let grain = if facts.memory == Memory::FineSvm { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
         // SAFETY: the context is live, and the driver checks the rest.
-        let attempt =
-            |_| unsafe { self.api.clSVMAlloc(self.context.0, CL_MEM_READ_WRITE | grain, bytes, ALIGNMENT as u32) };
+        let ask = || unsafe { self.api.clSVMAlloc(self.context.0, CL_MEM_READ_WRITE | grain, bytes, ALIGNMENT as u32) };
+        let attempt = |_| if facts.remaps_freed_svm { crate::sys::mapping_far_away(bytes, ask) } else { ask() };
         // NVIDIA's driver now and then refuses even four bytes while other threads are busy.
         let memory = (0..4).map(attempt).find(|memory| !memory.is_null()).or_else(|| {
             let unused = self.slabs.lock().take_unused();
             // SAFETY: each came from here, and no piece of it is in use.
-            unused.iter().for_each(|slab| unsafe { self.free(*slab) });
+            unused.iter().for_each(|slab| unsafe { self.free(facts, *slab) });
             Some(attempt(0)).filter(|memory| !memory.is_null())
         });
         let memory = memory.ok_or(Failure { call: "clSVMAlloc", status: CL_MEM_OBJECT_ALLOCATION_FAILURE })?;
@@ -94,14 +94,14 @@ impl Allocations {
                     call!(api.clEnqueueSVMMemcpy(queue, CL_TRUE, address, from, 1, 0, null(), null_mut()))
                 }
             }
-            .inspect_err(|_| self.free(address))?;
+            .inspect_err(|_| self.free(facts, address))?;
         }
         Ok(Allocation(address))
     }
 
     /// # Safety
     /// `allocate` or `allocate_on_device` gave this address, and nothing uses the memory.
-    pub unsafe fn free(&self, address: usize) {
+    pub unsafe fn free(&self, facts: &Facts, address: usize) {
         if self.slabs.lock().give_back(address) {
             return;
         }
@@ -111,7 +111,12 @@ impl Allocations {
         let entry = self.live.lock().remove(&address);
         entry.inspect(|entry| self.views.lock().forget(address..address + entry.bytes));
         // SAFETY: the caller's promise.
-        unsafe { self.api.clSVMFree(self.context.0, address) };
+        let free = || unsafe { self.api.clSVMFree(self.context.0, address) };
+        if facts.remaps_freed_svm {
+            crate::sys::unmapping_far_away(free)
+        } else {
+            free()
+        };
     }
 
     /// A buffer over the memory that holds an allocation, for libraries that take no pointers, and where the allocation

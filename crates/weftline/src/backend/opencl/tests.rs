@@ -31,6 +31,32 @@ fn uses_svm(driver: &Arc<dyn Driver>) -> bool {
 
 suite!(on devices());
 
+/// On NVIDIA's driver, a failure is a crash.
+#[test]
+#[cfg(target_os = "linux")]
+fn freeing_memory_spares_what_another_thread_maps_meanwhile() {
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use crate::sys::Pages;
+    for driver in devices() {
+        for megabytes in [2, 8, 32, 64, 256] {
+            let (allocation, is_freed) = (driver.allocate(megabytes << 20).unwrap(), AtomicBool::new(false));
+            let mapped: Vec<_> = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    // SAFETY: nothing uses it.
+                    unsafe { driver.free(allocation) };
+                    is_freed.store(true, Relaxed);
+                });
+                let map = |_| (!is_freed.load(Relaxed)).then(|| Pages::new(4 << 20).unwrap());
+                (0..20_000).map_while(map).collect()
+            });
+            // SAFETY: each is a live mapping of this thread's.
+            assert!(mapped.iter().all(|pages| unsafe { pages.start().read_volatile() } == 0));
+        }
+    }
+}
+
 #[test]
 fn parameters_and_limits_are_described() {
     use ParameterKind::*;
