@@ -112,11 +112,7 @@ impl Allocations {
         entry.inspect(|entry| self.views.lock().forget(address..address + entry.bytes));
         // SAFETY: the caller's promise.
         let free = || unsafe { self.api.clSVMFree(self.context.0, address) };
-        if facts.remaps_freed_svm {
-            crate::sys::unmapping_far_away(free)
-        } else {
-            free()
-        };
+        if facts.remaps_freed_svm { crate::sys::unmapping_far_away(free) } else { free() }
     }
 
     /// A buffer over the memory that holds an allocation, for libraries that take no pointers, and where the allocation
