@@ -8,14 +8,14 @@ use std::sync::{Arc, OnceLock};
 use opencl_sys::*;
 use parking_lot::Mutex;
 
-use super::api::{Api, ClResult, Failure, NVIDIA_FAULT, Object, call, check};
+use super::api::{Api, ClResult, Failure, Handle, NVIDIA_FAULT, Object, call, check};
 use super::buffers;
 use super::context::{Family, Session};
 use super::downloads::Downloads;
 use super::facts::{ALIGNMENT, Facts, Memory};
 use super::faults::DeviceFaults;
 use super::markers::Markers;
-use crate::backend::{Allocation, Description, Function};
+use crate::backend::{Allocation, Description, Function, Region};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Device {
@@ -111,6 +111,19 @@ impl Device {
         if self.prints.load(Relaxed) {
             crate::sys::flush_c_output();
         }
+    }
+
+    /// A `cl_mem` that holds a region, and where the region starts in it.
+    ///
+    /// # Safety
+    /// The region lies in a live allocation of this device.
+    pub unsafe fn buffer_of(&self, region: &Region) -> Result<(Handle, usize)> {
+        let (buffer, start) = match self.facts.uses_svm() {
+            true => self.session()?.context.svm.alias(region.allocation).map_err(|failure| self.error(failure))?,
+            // SAFETY: the caller's promise.
+            false => (unsafe { buffers::handle(region) }, 0),
+        };
+        Ok((buffer, start + region.offset))
     }
 
     pub fn has_pinned(&self, allocation: Allocation) -> bool {

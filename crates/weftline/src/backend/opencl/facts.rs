@@ -58,6 +58,11 @@ pub(super) struct Facts {
 }
 
 impl Facts {
+    #[inline]
+    pub fn uses_svm(&self) -> bool {
+        self.memory != Memory::Buffers
+    }
+
     pub fn has_sub_buffer_at(&self, offset: usize) -> bool {
         self.sub_buffer_alignment.is_some_and(|alignment| offset.is_multiple_of(alignment))
     }

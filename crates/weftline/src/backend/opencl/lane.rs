@@ -42,7 +42,6 @@ pub(super) struct OpenClLane {
     /// The same device, as fault records take it.
     driver: Box<dyn Driver>,
     api: &'static Api,
-    uses_svm: bool,
     /// With fine-grained memory, the event of the last thing that was sent, if it has one.
     tail: Option<Object>,
     faults: LaneFaults,
@@ -59,7 +58,6 @@ impl OpenClLane {
             // Not at the first fill: loading code may wait for the kernels that are running by then.
             transfer_kernels::fill_kernel(&device)?;
         }
-        let uses_svm = device.facts.memory != Memory::Buffers;
         let faults = LaneFaults::new(api, device.facts.fault_records);
         Ok(Self {
             optimisations: Optimisations::for_backend(),
@@ -70,7 +68,6 @@ impl OpenClLane {
             device,
             driver,
             api,
-            uses_svm,
             tail: None,
         })
     }
@@ -189,7 +186,7 @@ impl OpenClLane {
         match command.work {
             Work::Native(_) => false,
             Work::CopyPitched(Route::Up | Route::Down, _) => false,
-            Work::Launch(_) => self.uses_svm || command.regions.iter().all(is_aligned),
+            Work::Launch(_) => self.device.facts.uses_svm() || command.regions.iter().all(is_aligned),
             _ => true,
         }
     }
@@ -256,7 +253,7 @@ impl OpenClLane {
         let owned = |event: Handle| (!event.is_null()).then(|| unsafe { Object::new(event, api.clReleaseEvent) });
         // SAFETY: the caller's promise.
         unsafe {
-            if self.uses_svm {
+            if self.device.facts.uses_svm() {
                 self.issue(command, record, if wants_event { &raw mut event } else { null_mut() })?;
                 let event = owned(event);
                 if self.device.facts.memory == Memory::FineSvm {
@@ -310,7 +307,7 @@ impl OpenClLane {
         // SAFETY: the caller's promise.
         unsafe {
             match (&command.work, &command.regions[..]) {
-                (Work::Launch(launch), regions) if self.uses_svm => {
+                (Work::Launch(launch), regions) if self.device.facts.uses_svm() => {
                     if let Some(views) = self.views_for(launch, regions) {
                         return self.launch(launch, views.iter().copied().chain(record), event);
                     }
@@ -322,8 +319,8 @@ impl OpenClLane {
                 }
                 (Work::Launch(launch), regions) => self.launch_on_buffers(launch, regions, record, event),
                 (Work::Native(body), regions) => {
-                    let (queue, device, context) = (self.queue.raw(), &*self.device, &*self.context);
-                    body(&mut NativeTask { queue, device, context, regions, locals: &mut self.locals })?;
+                    let (queue, device) = (self.queue.raw(), &*self.device);
+                    body(&mut NativeTask { queue, device, regions, locals: &mut self.locals })?;
                     self.transfers().mark(event).map_err(too_late_to_retry)
                 }
                 _ => self.transfers().send(command, event),
@@ -434,7 +431,7 @@ impl Lane for OpenClLane {
                 .is_ok_and(|kernel| kernel.traits.has_checked_arguments && kernel.vouches_for(&launch.geometry)),
             _ => false,
         };
-        if !self.uses_svm || !launches.iter().all(is_checked) {
+        if !self.device.facts.uses_svm() || !launches.iter().all(is_checked) {
             return Ok(None);
         }
         // OpenCL forbids releasing an object while a user event is unset, and an empty range can take a new kernel object.

@@ -9,7 +9,6 @@ use super::api::{ClResult, Handle, call};
 use super::buffers;
 use super::context::Context;
 use super::device::Device;
-use super::facts::Memory;
 use super::kernel::{Kernel, Pointer};
 use super::rect::Rect;
 use super::transfer_kernels::{self, TransferLaunch, pitched};
@@ -66,10 +65,6 @@ impl Transfers<'_> {
         outcome.map_err(|failure| self.device.error(failure))
     }
 
-    fn uses_svm(&self) -> bool {
-        self.device.facts.memory != Memory::Buffers
-    }
-
     unsafe fn fill(&self, pattern: &Pattern, to: &Region, event: *mut Handle) -> ClResult {
         let (api, queue, Region { offset, len, .. }) = (self.device.api, self.queue, *to);
         // Drivers fill one pattern at a time, so the widest that fits is the fastest.
@@ -78,7 +73,7 @@ impl Transfers<'_> {
         let bytes = (&raw const word).cast();
         // SAFETY: the caller's promise; the driver copies the pattern before it returns.
         unsafe {
-            if self.uses_svm() {
+            if self.device.facts.uses_svm() {
                 call!(api.clEnqueueSVMMemFill(queue, to.address(), bytes, width, len, 0, null(), event))
             } else {
                 call!(api.clEnqueueFillBuffer(queue, buffers::handle(to), bytes, width, offset, len, 0, null(), event))
@@ -91,7 +86,7 @@ impl Transfers<'_> {
         // SAFETY: the caller's promise; the route says which region is host memory and which a buffer.
         unsafe {
             match route {
-                _ if self.uses_svm() => {
+                _ if self.device.facts.uses_svm() => {
                     call!(api.clEnqueueSVMMemcpy(queue, CL_FALSE, to.address(), from.address(), len, 0, null(), event))
                 }
                 Route::Up => {
@@ -127,11 +122,8 @@ impl Transfers<'_> {
         let lost = |error: Error| Error::new(ErrorKind::DeviceLost, error.to_string());
         // SAFETY: the caller's promise; the route says which region is host memory.
         unsafe {
-            let (buffer, start) = match self.uses_svm() {
-                true => self.checked(self.context.svm.alias(device.allocation))?,
-                false => (buffers::handle(device), 0),
-            };
-            let start = [start + device.offset, host.address()];
+            let (buffer, offset) = self.device.buffer_of(device)?;
+            let start = [offset, host.address()];
             let rect = Rect { api: self.device.api, queue: self.queue, is_upload, buffer, start, shape };
             if self.checked(rect.try_whole(event))? {
                 return Ok(());
@@ -145,7 +137,7 @@ impl Transfers<'_> {
         let (kernel, queue, epoch) = (Kernel::of(function)?, self.queue, self.context.svm.epoch());
         // SAFETY: the caller's promise; the kernel touches only the command's bytes.
         self.checked(unsafe {
-            let pointers = regions.iter().map(|region| match self.uses_svm() {
+            let pointers = regions.iter().map(|region| match self.device.facts.uses_svm() {
                 true => Pointer::Svm(region.allocation.0),
                 false => Pointer::Buffer(buffers::handle(region)),
             });
